@@ -1,0 +1,4 @@
+defaults: [gym, _self_]
+id: Reacher-v5
+hints:
+  total_steps: 100_000

@@ -1,0 +1,7 @@
+backend: wandb
+mode: offline
+project: embodied-sac
+entity: null
+group: null
+name: null
+tags: []

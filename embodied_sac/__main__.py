@@ -1,0 +1,3 @@
+from embodied_sac.cli import main
+
+raise SystemExit(main())

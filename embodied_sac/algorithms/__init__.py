@@ -1,0 +1,1 @@
+"""Learners and their losses. No env, file or logger is known here."""

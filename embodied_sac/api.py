@@ -1,0 +1,55 @@
+"""The Python entry points."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from embodied_sac.config.schema import require
+from embodied_sac.launch import job
+from embodied_sac.launch.arguments import parse_train_arguments
+from embodied_sac.launch.composition import Composer
+from embodied_sac.launch.plan import is_sweep
+from embodied_sac.training.folder import RunFolder
+
+if TYPE_CHECKING:
+    import gymnasium as gym
+
+    from embodied_sac.training.policy import Policy
+
+
+@dataclass(frozen=True)
+class Run:
+    dir: Path
+    summary: dict[str, Any]
+
+
+def train(overrides: Sequence[str] = (), make_env: Callable[..., gym.Env] | None = None) -> Run:
+    """One run of `embodied-sac train`, from the same arguments. `make_env(**env.kwargs)` stands in for `env.id`.
+
+    Raises InputError for a mistake in the config, RunError for a NaN or a full disk, and KeyboardInterrupt after a
+    clean stop on a signal.
+    """
+    require(not isinstance(overrides, str), f"overrides must be a list, such as [{overrides!r}].")
+    arguments = parse_train_arguments(overrides)
+    require(not (arguments.multirun or arguments.cfg), "train() makes one run: -m and --cfg are for the command line.")
+    return Run(*job.train(Composer(arguments.config_dir, arguments.config_name), arguments.overrides, make_env))
+
+
+def resume(
+    dir: str | os.PathLike[str], make_env: Callable[..., gym.Env] | None = None, overrides: Sequence[str] = ()
+) -> Run:
+    """Go on with the run in `dir`, as `embodied-sac resume` does. `["runner.total_steps=N"]` extends it."""
+    folder = RunFolder(dir)
+    require(not is_sweep(folder.path), f"{folder.path} is a sweep. Give one job's folder, or: {folder.resume_command}")
+    return Run(folder.path, job.resume(folder, overrides, make_env))
+
+
+def load_policy(dir: str | os.PathLike[str], which: Literal["final", "best"] = "final") -> Policy:
+    """The policy of the run's newest checkpoint, or the one that had the best evaluation."""
+    from embodied_sac.training import policy
+
+    return policy.load_policy(RunFolder(dir), which)

@@ -1,0 +1,1 @@
+"""Stepping environments with a policy, for training data and for evaluation."""

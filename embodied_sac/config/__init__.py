@@ -1,0 +1,1 @@
+"""The typed config. Types and checks are here; each default is in `conf/`."""

@@ -1,0 +1,1 @@
+"""Making environments, and describing their spaces."""

@@ -1,0 +1,214 @@
+"""From a command line to a checked config, by way of Hydra."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra import version
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.utils import create_config_search_path
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+from hydra.core.utils import setup_globals
+from hydra.errors import HydraException, OverrideParseException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from embodied_sac.config.parsing import flatten, keys_of, parse, unknown_key
+from embodied_sac.config.schema import Config
+from embodied_sac.errors import InputError, suggest
+from embodied_sac.launch.derived import register_resolvers
+
+PACKAGE = "embodied_sac.conf"
+GROUPS = ("env", "algorithm", "model", "logger")
+FREE_FORM = ("env.kwargs", "env.eval_kwargs")
+PATH_KEYS = ("run_dir", "algorithm.replay_buffer.load_path", "runner.init_from")
+PLUGIN_EXTRAS = {"joblib": "joblib", "submitit_local": "submitit", "submitit_slurm": "submitit", "optuna": "optuna"}
+
+
+def prepare_hydra() -> None:
+    setup_globals()
+    register_resolvers()
+    if version.getbase() is version._UNSPECIFIED_:
+        version.setbase("1.3")
+
+
+class Composer:
+    """Uses none of Hydra's global state, so it also works inside another Hydra application."""
+
+    def __init__(self, config_dir: str | None, config_name: str) -> None:
+        prepare_hydra()
+        self._name = config_name
+        search_path = create_config_search_path(f"pkg://{PACKAGE}")
+        if config_dir is not None:
+            _refuse_hidden_files(Path(config_dir))
+            search_path.append("command-line", f"file://{os.path.abspath(config_dir)}")
+        self.loader = ConfigLoaderImpl(search_path)
+
+    def compose(self, overrides: Sequence[str], mode: RunMode = RunMode.RUN) -> DictConfig:
+        """Unresolved, and with Hydra's own node."""
+        with _as_input_errors():
+            lines = [_spelled_for_hydra(line) for line in overrides]
+            parsed = self.parse(lines)
+            for override in parsed:
+                self._check(override)
+            composed = self.loader.load_configuration(self._name, lines, mode, from_shell=True)
+            if not all(group in composed for group in GROUPS):
+                raise InputError(f"The config {self._name} must start with `defaults: [config, _self_]`.")
+            if presets := self._plugin_presets(composed):
+                given = composed.hydra.overrides
+                composed = self.loader.load_configuration(self._name, [*lines, *presets], mode, from_shell=True)
+                composed.hydra.overrides = given
+            self._refuse_undone_presets(composed, parsed)
+            return composed
+
+    def parse(self, overrides: Sequence[str]) -> list[Override]:
+        with _as_input_errors():
+            return OverridesParser.create(self.loader).parse_overrides(list(overrides))
+
+    def _plugin_presets(self, composed: DictConfig) -> list[str]:
+        chosen = {f"{kind}_preset": composed.hydra.runtime.choices[f"hydra/{kind}"] for kind in ("launcher", "sweeper")}
+        return [f"{group}={name}" for group, name in chosen.items() if name in self.loader.get_group_options(group)]
+
+    def _check(self, override: Override) -> None:
+        key = override.key_or_group
+        if key in (*GROUPS, "hydra/launcher", "hydra/sweeper") and not override.is_delete():
+            options = self.loader.get_group_options(key)
+            values = override.sweep_string_iterator() if override.is_sweep_override() else [override.value()]
+            for value in values:
+                if not isinstance(value, dict) and value not in options:
+                    extra = PLUGIN_EXTRAS.get(str(value)) if key.startswith("hydra/") else None
+                    advice = f"Install the extra: pip install '.[{extra}]'" if extra else suggest(str(value), options)
+                    raise InputError(f"There is no preset {key}={value}. {advice}")
+        elif not key.startswith(("hydra.", "hydra/", *FREE_FORM)) and not self.loader.repository.group_exists(key):
+            if key not in set(keys_of(Config)) and not key.startswith("env.wrappers."):
+                raise unknown_key(key, Config)
+
+    def _refuse_undone_presets(self, composed: DictConfig, overrides: list[Override]) -> None:
+        """A user's file is merged after the presets, so it would silently win over one named on the command line."""
+        named = [override.key_or_group for override in overrides]
+        final = flatten(OmegaConf.to_container(composed))  # type: ignore[arg-type]
+        for override in overrides:
+            group = override.key_or_group
+            if group not in GROUPS or override.is_sweep_override() or not isinstance(override.value(), str):
+                continue
+            preset = self.loader.repository.load_config(f"{group}/{override.value()}")
+            # A preset that builds on no other only holds the defaults, which are there to be changed.
+            if preset is None or not (preset.defaults_list or group == "logger"):
+                continue
+            prefix = "" if preset.header["package"] == "_global_" else f"{group}."
+            for key, wanted in flatten(OmegaConf.to_container(preset.config), prefix).items():  # type: ignore[arg-type]
+                taker = key.replace("algorithm.hints.", "model.")
+                undone = [key] if final.get(key, wanted) != wanted else []
+                if taker != key and final.get(taker) not in (wanted, f"${{{key}}}"):
+                    undone.append(taker)
+                for name in undone:
+                    if not any(f"{name}.".startswith(f"{given}.") for given in named if given not in GROUPS):
+                        raise InputError(
+                            f"{group}={override.value()} sets {name} to {wanted}, but the config {self._name} would "
+                            f"undo that with {final.get(name)}. Delete the key there, or give it on the command line."
+                        )
+
+
+def resolve(composed: DictConfig, run_dir: str) -> Config:
+    """Resolve interpolations, make paths absolute, and check."""
+    with _as_input_errors(), _hydra_config(composed):
+        own = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
+        plain: Any = OmegaConf.to_container(own, resolve=True, throw_on_missing=True)
+    plain["run_dir"] = run_dir
+    parse(Config, plain)
+    for section, key in ((plain["algorithm"]["replay_buffer"], "load_path"), (plain["runner"], "init_from")):
+        section[key] = section[key] and absolute(section[key])
+    return parse(Config, plain)
+
+
+def show(composed: DictConfig, part: str, resolved: bool) -> str:
+    keys = [str(key) for key in composed if part == "all" or (key == "hydra") == (part == "hydra")]
+    with _as_input_errors(), _hydra_config(composed):
+        plain: Any = OmegaConf.to_container(composed, resolve=resolved, enum_to_str=True)
+    return yaml.safe_dump({key: plain[key] for key in keys}, sort_keys=False, allow_unicode=True)
+
+
+def output_dir(composed: DictConfig, default_key: str) -> str:
+    with _as_input_errors(), _hydra_config(composed):
+        given = composed.get("run_dir")
+        if not isinstance(given, str | None):
+            raise InputError(f"run_dir is {given!r}, but must be text, or null.")
+        return absolute(given or OmegaConf.select(composed, default_key))
+
+
+def with_overrides(config: Config, overrides: Sequence[str]) -> Config:
+    """A stored config with some values replaced."""
+    plain = config.to_plain()
+    with _as_input_errors():
+        for override in OverridesParser.create().parse_overrides([_spelled_for_hydra(line) for line in overrides]):
+            key = override.key_or_group
+            if override.is_sweep_override() or override.is_delete() or key in GROUPS:
+                raise InputError(f"{override.input_line} cannot be given to resume, which takes only key=value.")
+            *parents, name = key.split(".")
+            section = plain
+            for parent in parents:
+                if not isinstance(section := section.get(parent), dict):  # type: ignore[assignment]
+                    raise unknown_key(key, Config)
+            section[name] = override.value()
+    return parse(Config, plain)
+
+
+def absolute(path: str) -> str:
+    return os.path.abspath(os.path.expanduser(path))
+
+
+def _spelled_for_hydra(line: str) -> str:
+    key, _, value = line.partition("=")
+    if key.startswith(FREE_FORM):
+        return f"++{line}"
+    if key in PATH_KEYS and value != "null" and not value.startswith(("'", '"')):
+        # Hydra's grammar has no room for most of the characters in a path, and would read 2027 as a number.
+        if re.fullmatch(r"[\d._e+-]+", value) or re.search(r"[^\w/.,:${}+%@ -]|[^\x00-\x7f]", value):
+            return "{}='{}'".format(key, value.replace("'", r"\'"))
+    return line
+
+
+def _refuse_hidden_files(config_dir: Path) -> None:
+    """Hydra looks in the package first, and would silently ignore a user's file with the name of one there."""
+    if not config_dir.is_dir():
+        raise InputError(f"The config folder {config_dir} does not exist.")
+    packaged = Path(str(resources.files(PACKAGE)))
+    for name in (path.relative_to(packaged) for path in packaged.rglob("*.yaml")):
+        if (config_dir / name).exists() and not config_dir.samefile(packaged):
+            raise InputError(
+                f"{config_dir / name} has the name of a packaged config, and would be ignored. Rename it, for example "
+                f"to my_{name.name}, and start it with `defaults: [{name.stem}, _self_]`."
+            )
+
+
+@contextmanager
+def _hydra_config(composed: DictConfig) -> Iterator[None]:
+    """Let `${hydra:...}` resolve."""
+    holder = HydraConfig.instance()
+    previous = holder.cfg
+    if "hydra" in composed:
+        holder.set_config(composed.copy())
+    try:
+        yield
+    finally:
+        holder.cfg = previous
+
+
+@contextmanager
+def _as_input_errors() -> Iterator[None]:
+    try:
+        yield
+    except OverrideParseException as error:
+        raise InputError(f"Cannot read the override {error.override}: {str(error).splitlines()[0]}") from error
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeDecodeError) as error:
+        text = str(error).partition("Config search path:")[0].strip()
+        cause = f"\n{error.__cause__}" if isinstance(error, HydraException) and error.__cause__ else ""
+        raise InputError(re.sub(r"\n\s*(object|reference)_type=.*", "", text + cause)) from error

@@ -1,0 +1,37 @@
+"""The defaults that `conf/` works out from other keys."""
+
+from collections.abc import Callable
+from typing import Any
+
+from omegaconf import OmegaConf
+
+ROUND_TRANSITIONS = 32
+
+
+def rollout_for(num_envs: int) -> int:
+    """As many steps as bring a round nearest to its usual size."""
+    return max(1, round(ROUND_TRANSITIONS / num_envs))
+
+
+def updates_for(num_envs: int, per_transition: int) -> int:
+    """The updates in such a round, so that their ratio to transitions is the same for any number of envs."""
+    return per_transition * num_envs * rollout_for(num_envs)
+
+
+def trajectories_for(transitions: int, num_envs: int, rollout_steps: int) -> int:
+    return -(-transitions // (num_envs * rollout_steps))
+
+
+def register_resolvers() -> None:
+    for function in (rollout_for, updates_for, trajectories_for):
+        OmegaConf.register_new_resolver(function.__name__, _on_counts(function), replace=True)
+    OmegaConf.register_new_resolver("unless_set", lambda key, usual, other: other if key else usual, replace=True)
+
+
+def _on_counts(function: Callable[..., int]) -> Callable[..., int]:
+    def resolver(*values: Any) -> int:
+        # A bad count is left for the schema, which names the key that it came from.
+        is_count = [type(value) in (int, float) and 1 <= value < 1e18 for value in values]
+        return function(*map(int, values)) if all(is_count) else 1
+
+    return resolver

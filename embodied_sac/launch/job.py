@@ -1,0 +1,129 @@
+"""Starting or resuming one run."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from hydra._internal.callbacks import Callbacks
+from hydra.core.utils import JobStatus, run_job
+from hydra.types import HydraContext, RunMode
+from omegaconf import DictConfig
+
+from embodied_sac.config.schema import Config, require
+from embodied_sac.launch.composition import Composer, output_dir, resolve, with_overrides
+from embodied_sac.training.display import Display
+from embodied_sac.training.folder import RunFolder, differences
+from embodied_sac.training.signals import StopRequests
+
+CHANGEABLE = (
+    "runner.total_steps",
+    "runner.eval_interval",
+    "runner.log_interval",
+    "runner.checkpoint_seconds",
+    "algorithm.replay_buffer.enable_cache",
+    "algorithm.replay_buffer.cache_size",
+    "algorithm.replay_buffer.cache_bytes",
+    "algorithm.replay_buffer.max_disk_bytes",
+    "logger.mode",
+    "device",
+    "precision",
+    "compile",
+    "threads",
+)
+"""The keys that a resume may change."""
+
+Summary = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Placement:
+    """A job's place in a sweep."""
+
+    label: str = ""
+    parallel_jobs: int = 1
+    stop_file: Path | None = None
+
+
+ALONE = Placement()
+
+
+def train(composer: Composer, overrides: Sequence[str], make_env: Callable[..., Any] | None) -> tuple[Path, Summary]:
+    """One run, as a Hydra job so that the `hydra` node's callbacks and settings apply."""
+    composed = composer.compose(overrides)
+    require(
+        composed.hydra.mode != RunMode.MULTIRUN, "hydra.mode is MULTIRUN: start a sweep with `embodied-sac train -m`."
+    )
+    path = composed.hydra.run.dir = output_dir(composed, "hydra.run.dir")
+    composed.hydra.mode = RunMode.RUN
+    config = resolve(composed, path)
+    if make_env:
+        config = replace(config, env=replace(config.env, id=None))
+    folder = RunFolder(path)
+    if not folder.has_run():
+        folder.require_free()
+    created = [parent for parent in (folder.path, *folder.path.parents) if not parent.exists()]
+
+    def task(_: DictConfig) -> Summary:
+        return start(config, make_env, list(overrides), ALONE)
+
+    callbacks = Callbacks(composed)
+    callbacks.on_run_start(config=composed, config_name=composed.hydra.job.config_name)
+    try:
+        context = HydraContext(composer.loader, callbacks)
+        result = run_job(task, composed, "hydra.run.dir", None, context, configure_logging=False)
+    finally:
+        # Hydra makes the folder first, and a refused run should leave none.
+        with suppress(OSError):
+            for parent in created:
+                parent.rmdir()
+    callbacks.on_run_end(config=composed, config_name=composed.hydra.job.config_name, job_return=result)
+    if result.status is JobStatus.FAILED:
+        raise result._return_value
+    return folder.path, result.return_value
+
+
+def start(config: Config, make_env: Callable[..., Any] | None, overrides: list[str], placement: Placement) -> Summary:
+    """Begin the run, or go on with it if its folder holds the same one."""
+    folder = RunFolder(config.run_dir)
+    if folder.has_run():
+        changed = differences(folder.read()[0], config)
+        lines = [f"  {key} is {old!r} there and {new!r} here" for key, (old, new) in changed.items()]
+        advice = f"Name another run_dir, or go on with that run: {folder.resume_command} [runner.total_steps=N]"
+        require(not changed, "\n".join([f"{folder.path} holds a run with a different config:", *lines, advice]))
+    return _sit(config, make_env, overrides, placement)
+
+
+def resume(
+    folder: RunFolder, changes: Sequence[str], make_env: Callable[..., Any] | None, placement: Placement = ALONE
+) -> Summary:
+    config = changed(folder.read()[0], changes)
+    require(
+        config.env.id or make_env,
+        f"{folder.path} was trained with make_env: call embodied_sac.resume(dir, make_env=...) from Python.",
+    )
+    return _sit(config, make_env, [], placement)
+
+
+def changed(stored: Config, changes: Sequence[str]) -> Config:
+    config = with_overrides(stored, changes)
+    refused = [key for key in differences(stored, config) if key not in CHANGEABLE]
+    require(
+        not refused and config.run_dir == stored.run_dir,
+        f"A resume cannot change {', '.join(refused) or 'run_dir'}. It can change {', '.join(CHANGEABLE)}. For other "
+        "settings, start a new run with algorithm.replay_buffer.load_path and runner.init_from.",
+    )
+    return config
+
+
+def _sit(config: Config, make_env: Callable[..., Any] | None, overrides: list[str], placement: Placement) -> Summary:
+    began = time.monotonic()
+    with StopRequests(placement.stop_file) as stop:
+        # Importing torch takes seconds, and an exception in the middle of it can abort the process.
+        with stop.deferred():
+            from embodied_sac.training.sitting import Sitting
+        stop.check()
+        display = Display(placement.label, bar=placement.parallel_jobs == 1)
+        return Sitting(config, make_env, overrides, placement.parallel_jobs, display, stop, began).run()

@@ -1,0 +1,243 @@
+"""Running a sweep's jobs through Hydra's launchers, for the first time or again."""
+
+import copy
+import math
+import secrets
+import shlex
+import signal
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from hydra._internal.callbacks import Callbacks
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra._internal.utils import create_config_search_path
+from hydra.conf import HydraConf
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.plugins import Plugins
+from hydra.types import HydraContext, RunMode
+from omegaconf import DictConfig, OmegaConf, open_dict, read_write
+
+from embodied_sac.config.parsing import parse
+from embodied_sac.config.schema import Config, WandbConfig, require
+from embodied_sac.envs.making import find_spec
+from embodied_sac.errors import InputError, RunError, Stopped
+from embodied_sac.launch import job
+from embodied_sac.launch.composition import Composer, output_dir, prepare_hydra, resolve
+from embodied_sac.launch.plan import Job, Plan, is_sweep, job_overrides, results_table
+from embodied_sac.training.folder import RunFolder, differences
+from embodied_sac.training.machine import usable_cores
+
+
+def start(composer: Composer, overrides: Sequence[str]) -> None:
+    master = composer.compose(overrides, RunMode.MULTIRUN)
+    master.hydra.mode = RunMode.MULTIRUN
+    master.hydra.sweep.dir = output_dir(master, "hydra.sweep.dir")
+    folder, arguments = Path(master.hydra.sweep.dir), list(master.hydra.overrides.task)
+    swept = [override.key_or_group for override in composer.parse(arguments) if override.is_sweep_override()]
+    require("run_dir" not in swept, "run_dir cannot be swept: it is the sweep's folder, with a subfolder for each job.")
+    is_grid = master.hydra.sweeper._target_.endswith(".BasicSweeper")
+    plan = Plan(_plain(master), _grid(composer, master, folder) if is_grid else None)
+    if is_sweep(folder):
+        _require_same_jobs(folder, Plan.read(folder), plan)
+    elif not is_grid:
+        resolve(composer.compose([line for line in arguments if line.lstrip("+").split("=")[0] not in swept]), "")
+    require(not RunFolder(folder).has_run(), f"run_dir {folder} holds a single run. Name another for the sweep.")
+    plan.write(folder)
+    if is_grid:
+        _launch(folder, plan, [])
+        return
+    context = HydraContext(composer.loader, Callbacks(master))
+    with _supervised(folder, plan, master, context, []) as stop_file:
+        task = Task(folder, _parallel_jobs(master, master.hydra.sweeper.get("n_jobs", 1)), stop_file, None)
+        sweeper = Plugins.instance().instantiate_sweeper(config=master, hydra_context=context, task_function=task)
+        sweeper.sweep(arguments)
+    for best in folder.glob("optimization_results.yaml"):
+        print(best.read_text(), end="")
+
+
+def resume(folder: Path, changes: Sequence[str]) -> None:
+    prepare_hydra()
+    plan = Plan.read(folder)
+    require(plan.jobs, f"{folder} is not a grid sweep, so it cannot be resumed as a whole. Its jobs can, one by one.")
+    _launch(folder, plan, list(changes))
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a launcher calls, perhaps in another process. Returns the job's score."""
+
+    sweep: Path
+    parallel_jobs: int
+    stop_file: Path
+    changes: list[str] | None
+    """What a resume changes in a planned job. None if a sweeper has just picked the job."""
+
+    def __call__(self, composed: DictConfig) -> float:
+        hydra = HydraConfig.get()
+        folder = RunFolder(hydra.runtime.output_dir)
+        placement = job.Placement(str(folder.path.relative_to(self.sweep)), self.parallel_jobs, self.stop_file)
+        if self.stop_file.exists() and self.changes is None:
+            raise Stopped(signal.SIGINT)
+        if self.stop_file.exists() or folder.status() == "running":
+            return math.nan
+        try:
+            if self.changes is not None and folder.has_run():
+                summary = job.resume(folder, self.changes, None, placement)
+            else:
+                config = job.changed(_in_sweep(resolve(composed, str(folder.path)), self.sweep), self.changes or [])
+                summary = job.start(config, None, list(hydra.overrides.task), placement)
+        except Stopped:
+            return math.nan
+        except (Exception, SystemExit) as error:
+            message = f"{type(error).__name__}: {error}"
+            details = message if isinstance(error, InputError | RunError) else traceback.format_exc()
+            print(f"[{placement.label}] failed: {details}", file=sys.stderr)
+            if folder.status() not in ("running", "finished"):
+                with suppress(OSError):
+                    folder.write_summary(folder.read_summary() | {"status": "failed", "error": message})
+            raise RunError(message) from None
+        return next((summary[key] for key in ("eval_return", "train_return") if summary[key] is not None), math.nan)
+
+
+class PlannedConfigs(ConfigLoaderImpl):
+    """Gives a launcher each job's config from the plan, so that a sweep does not depend on the files it came from."""
+
+    def __init__(self, jobs: list[Job]) -> None:
+        super().__init__(create_config_search_path(None))
+        self._jobs = {planned.name: planned for planned in jobs}
+
+    def load_sweep_config(self, master_config: DictConfig, sweep_overrides: list[str]) -> DictConfig:
+        planned = self._jobs[sweep_overrides[0].partition("=")[2]]
+        config = OmegaConf.create(planned.config | {"hydra": copy.deepcopy(master_config.hydra)})
+        with read_write(config.hydra), open_dict(config.hydra):
+            config.hydra.sweep.subdir, config.hydra.overrides.task = planned.name, planned.overrides
+        return config
+
+
+def _grid(composer: Composer, master: DictConfig, folder: Path) -> list[Job]:
+    """Every job, composed and checked before any starts."""
+    given = [f"{key}={value}" for key, value in (master.hydra.sweeper.params or {}).items()]
+    overrides = composer.parse([*given, *master.hydra.overrides.task])
+    for override in overrides:
+        require(
+            not override.is_sweep_override() or override.is_discrete_sweep(),
+            f"{override.input_line} is not a list of values. For a search, use hydra/sweeper=optuna.",
+        )
+    jobs = []
+    for number, lines in enumerate(BasicSweeper.split_arguments(overrides, None)[0]):
+        composed = composer.compose([*master.hydra.overrides.hydra, *lines])
+        composed.hydra.job.num, composed.hydra.job.id = number, str(number)
+        name = str(composed.hydra.sweep.subdir)
+        config = _in_sweep(resolve(composed, str(folder / name)), folder)
+        find_spec(config.env.id)
+        jobs.append(Job(name, lines, config.to_plain()))
+    require(len({planned.name for planned in jobs}) == len(jobs), "hydra.sweep.subdir gives two jobs the same folder.")
+    return jobs
+
+
+def _in_sweep(config: Config, folder: Path) -> Config:
+    if isinstance(config.logger, WandbConfig) and config.logger.group is None:
+        return replace(config, logger=replace(config.logger, group="/".join(folder.parts[-2:])))
+    return config
+
+
+def _require_same_jobs(folder: Path, stored: Plan, given: Plan) -> None:
+    advice = f"Name another run_dir, or go on with that sweep: {_resume_command(folder, [])}"
+    old, new = stored.jobs or [], given.jobs or []
+    require(old and [j.name for j in old] == [j.name for j in new], f"{folder} holds a sweep with other jobs. {advice}")
+    pairs = [(parse(Config, a.config), parse(Config, b.config)) for a, b in zip(old, new, strict=True)]
+    keys = sorted({key for pair in pairs for key in differences(*pair)} - {"logger.group"})
+    require(not keys, f"{folder} holds a sweep that differs in {', '.join(keys)}. {advice}")
+
+
+def _launch(folder: Path, plan: Plan, changes: list[str]) -> None:
+    assert plan.jobs is not None
+    for planned in plan.jobs if changes else ():
+        job.changed(parse(Config, planned.config), changes)
+    master = OmegaConf.create(plan.master)
+    master.hydra = OmegaConf.merge(OmegaConf.structured(HydraConf), master.hydra)
+    master.hydra.sweep.dir = str(folder)
+    context = HydraContext(PlannedConfigs(plan.jobs), Callbacks(master))
+    done = ("running",) if changes else ("running", "finished")
+    waiting = [planned.name for planned in plan.jobs if RunFolder(folder / planned.name).status() not in done]
+
+    with _supervised(folder, plan, master, context, changes) as stop_file:
+        while waiting and not stop_file.exists():
+            # submitit's local executor starts all that it is given at once.
+            at_once = usable_cores() if _launcher(master) == "LocalLauncher" else None
+            size = min(len(waiting), at_once or len(waiting), master.hydra.sweeper.max_batch_size or len(waiting))
+            batch, waiting = waiting[:size], waiting[size:]
+            task = Task(folder, _parallel_jobs(master, size), stop_file, changes)
+            launcher = Plugins.instance().instantiate_launcher(hydra_context=context, task_function=task, config=master)
+            try:
+                launcher.launch([[f"hydra.sweep.subdir={name}"] for name in batch], initial_job_idx=0)
+            except Exception as error:
+                # A job that kills its process takes the launcher's pool with it. Those that never began still should.
+                print(f"The launcher lost a job: {error}", file=sys.stderr)
+                unstarted = [name for name in batch if RunFolder(folder / name).status() == "not started"]
+                if len(unstarted) < len(batch) and _launcher(master) != "SlurmLauncher":
+                    waiting = unstarted + waiting
+
+
+@contextmanager
+def _supervised(
+    folder: Path, plan: Plan, master: DictConfig, context: HydraContext, changes: list[str]
+) -> Iterator[Path]:
+    """Pass a signal on to the jobs through a file, wait for them to save, and end with the table of results."""
+    stop_file, received = folder / f".stop-{secrets.token_hex(4)}", list[int]()
+
+    def on_signal(number: int, _: object) -> None:
+        received.append(number)
+        if _launcher(master) == "SlurmLauncher":
+            print("The jobs stay in Slurm's hands. To stop them, use scancel.")
+            raise Stopped(number)
+        stop_file.touch()
+
+    previous = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
+    context.callbacks.on_multirun_start(config=master, config_name=master.hydra.job.config_name)
+    try:
+        yield stop_file
+    except (Exception, Stopped):
+        if not received:
+            raise
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+        stop_file.unlink(missing_ok=True)
+        jobs = job_overrides(folder, plan)
+        print(f"\n{results_table(folder, jobs)}\nsweep: {folder}")
+    context.callbacks.on_multirun_end(config=master, config_name=master.hydra.job.config_name)
+
+    left = [name for name in jobs if RunFolder(folder / name).status() not in ("finished", "running")]
+    advice = f" To go on: {_resume_command(folder, changes)}" if plan.jobs else ""
+    if received:
+        print(f"Stopped.{advice}")
+        raise Stopped(received[0])
+    if left:
+        raise RunError(f"{len(left)} of {len(jobs)} jobs did not finish.{advice}")
+
+
+def _launcher(master: DictConfig) -> str:
+    return str(master.hydra.launcher._target_).rpartition(".")[2]
+
+
+def _parallel_jobs(master: DictConfig, jobs: int) -> int:
+    """How many of `jobs` will share this machine's cores at once. Slurm gives each job cores of its own."""
+    if _launcher(master) == "JoblibLauncher":
+        workers = master.hydra.launcher.n_jobs
+        return max(1, min(jobs, workers if workers > 0 else usable_cores() + 1 + workers))
+    return jobs if _launcher(master) == "LocalLauncher" else 1
+
+
+def _resume_command(folder: Path, changes: list[str]) -> str:
+    return shlex.join(["embodied-sac", "resume", str(folder), *changes])
+
+
+def _plain(master: DictConfig) -> Any:
+    return OmegaConf.to_container(master, enum_to_str=True)

@@ -1,0 +1,1 @@
+"""Networks as pure functions of their parameters, and the machinery that makes such functions fast."""

@@ -1,0 +1,111 @@
+"""Running a pure update many times over: eagerly, or traced whole and compiled."""
+
+import os
+import shutil
+import sys
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+Step = Callable[[Any, Any, Any], tuple[Any, dict[str, Tensor]]]
+"""(state, inputs, variant) -> (next state, metrics). State and inputs are trees of tensors; nothing is changed in
+place. The variant is plain Python that selects what the step does, and each one is compiled separately."""
+
+FlatStep = Callable[..., Sequence[Tensor]]
+
+
+class CompileError(RuntimeError):
+    pass
+
+
+@dataclass(frozen=True)
+class Backend:
+    """What each `auto` came to."""
+
+    device: str
+    precision: str
+    compile: bool
+    threads: int
+
+    @property
+    def hidden_dtype(self) -> torch.dtype:
+        return torch.bfloat16 if self.precision == "bf16" else torch.float32
+
+
+def has_native_bf16(device: str) -> bool:
+    if device != "cpu":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+
+
+def has_compiler() -> bool:
+    return shutil.which(os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")) is not None
+
+
+def to_device(tree: Any, device: str) -> Any:
+    return pytree.tree_map_only(Tensor, lambda tensor: tensor.to(device), tree)
+
+
+class Scan:
+    """Applies a step to each row of its inputs in turn, carrying the state."""
+
+    def __init__(self, step: Step, backend: Backend) -> None:
+        self._step, self._backend = step, backend
+        self._programs: dict[Hashable, FlatStep] = {}
+        self._metric_names: dict[Hashable, list[str]] = {}
+
+    def prepare(self, state: Any, inputs: Any, variants: Sequence[Hashable]) -> None:
+        """Compile now what `variants` will need. Raises CompileError."""
+        state_leaves, state_tree = pytree.tree_flatten(state)
+        input_leaves, input_tree = pytree.tree_flatten(inputs)
+        for variant in dict.fromkeys(variants):
+            if variant not in self._programs:
+                program = self._flat(variant, state_tree, input_tree)
+                if self._backend.compile:
+                    rows = [leaf[0].to(self._backend.device) for leaf in input_leaves]
+                    program = _compile(program, [*state_leaves, *rows])
+                self._programs[variant] = program
+
+    def __call__(self, state: Any, inputs: Any, variants: Sequence[Hashable]) -> tuple[Any, dict[str, Tensor]]:
+        """Inputs have a row for each variant. Returns the last state, and each metric from every step that gave it."""
+        self.prepare(state, inputs, variants)
+        leaves, state_tree = pytree.tree_flatten(state)
+        columns = [leaf.to(self._backend.device).contiguous().unbind() for leaf in pytree.tree_leaves(inputs)]
+        measured: dict[Hashable, list[Tensor]] = {}
+        for variant, *row in zip(variants, *columns, strict=True):
+            *leaves, metrics = self._programs[variant](*leaves, *row)
+            measured.setdefault(variant, []).append(metrics)
+
+        series: dict[str, list[Tensor]] = {}
+        for variant, rows in measured.items():
+            for name, column in zip(self._metric_names[variant], torch.stack(rows).cpu().T, strict=True):
+                series.setdefault(name, []).append(column)
+        return pytree.tree_unflatten(leaves, state_tree), {name: torch.cat(parts) for name, parts in series.items()}
+
+    def _flat(self, variant: Hashable, state_tree: pytree.TreeSpec, input_tree: pytree.TreeSpec) -> FlatStep:
+        def program(*leaves: Tensor) -> list[Tensor]:
+            state = pytree.tree_unflatten(leaves[: state_tree.num_leaves], state_tree)
+            inputs = pytree.tree_unflatten(leaves[state_tree.num_leaves :], input_tree)
+            state, metrics = self._step(state, inputs, variant)
+            self._metric_names[variant] = list(metrics)
+            return [*state_tree.flatten_up_to(state), torch.stack(list(metrics.values())).detach()]
+
+        return program
+
+
+def _compile(program: FlatStep, example: list[Tensor]) -> FlatStep:
+    """One graph of forward passes, gradients and optimiser steps, with no guards to check on each call."""
+    from torch._inductor import compile as inductor_compile
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    # Tensors that are one object here, such as a critic and its first target, must be traced as two.
+    example = [tensor.clone(memory_format=torch.contiguous_format) for tensor in example]
+    graph = make_fx(program)(*example)
+    try:
+        return inductor_compile(graph, example)
+    except Exception as error:
+        raise CompileError(str(error).strip().partition("\n")[0]) from error

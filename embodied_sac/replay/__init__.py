@@ -1,0 +1,1 @@
+"""The trajectory buffer: shards on disk, the cache in memory, and sampling from both."""

@@ -1,0 +1,249 @@
+"""The replay buffer: a log of trajectories on disk, with a sliding window to sample from."""
+
+import os
+import threading
+import weakref
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from embodied_sac.errors import InputError
+from embodied_sac.replay.layout import TABLES, Block, Rows, pack, row_types, select, spaces_of, unpack
+from embodied_sac.replay.sampling import transitions
+from embodied_sac.replay.store import survey
+from embodied_sac.replay.table import Table
+from embodied_sac.replay.writer import Writer
+from embodied_sac.spaces import Spaces, named_parts
+from embodied_sac.trajectory import Batch, Trajectory
+
+
+class TrajectoryReplayBuffer:
+    """Opens the buffer in the folder `path`, or starts one there. Nothing is written before the first `add`.
+
+    Batches come uniformly from the transitions of the newest `sample_window_size` trajectories (0: all). The newest
+    `cache_size` (None: the window) are also kept in memory, up to `cache_bytes`; that changes speed, never batches.
+    Past `max_disk_bytes`, shards outside the window are deleted. Without `auto_save`, what is added lives in memory.
+
+    Trajectories are numbered in the order of their arrival: `span` holds the numbers of those that are stored, and
+    `len` counts them. Methods may be called from several threads.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        sample_window_size: int = 0,
+        cache_size: int | None = None,
+        *,
+        cache_bytes: int = 2**30,
+        auto_save: bool = True,
+        max_disk_bytes: int | None = None,
+        spaces: Spaces | None = None,
+        seed: int | None = None,
+    ) -> None:
+        sizes = {"sample_window_size": sample_window_size, "cache_size": cache_size or 0, "cache_bytes": cache_bytes}
+        for name, size in sizes.items():
+            if not isinstance(size, int | np.integer) or size < 0:
+                raise InputError(f"{name} must be a whole number, 0 or more, not {size!r}.")
+        self.path = Path(path).absolute()
+        self.spaces = spaces
+        self.retain_from: int | None = None
+        """If set, the disk limit also spares the trajectories from this one on."""
+        self._window_size, self._cache_size, self._cache_bytes = sample_window_size, cache_size, cache_bytes
+        self._auto_save, self._max_disk_bytes = auto_save, max_disk_bytes
+        self._rng = np.random.default_rng(seed)
+        self._mutex = threading.RLock()
+        self._writer: Writer | None = None
+        self._tables: dict[str, Table] = {}
+        self._newest: Block | None = None
+        self._window: tuple[range, int, int] = (range(0), 0, 0)
+        self._shards = tuple(survey(self.path).require_sound().shards)
+        if self._shards:
+            self._load()
+
+    @property
+    def span(self) -> range:
+        if self._newest is None:
+            return range(0)
+        shards = self._writer.shards if self._writer else self._shards
+        stop = self._newest["trajectories"].stop
+        first = shards[0].span.start if shards else 0
+        if not self._auto_save and self._window_size and stop > self._durable_stop("trajectories"):
+            first = max(first, stop - self._window_size)
+        return range(first, stop)
+
+    def __len__(self) -> int:
+        return len(self.span)
+
+    @property
+    def num_transitions(self) -> int:
+        return self.transitions_in(self.span)
+
+    def transitions_in(self, span: range) -> int:
+        with self._mutex:
+            return self._first_step(span.stop) - self._first_step(span.start) if span else 0
+
+    def episodes_before(self, stop: int) -> int:
+        """A number higher than that of every episode in the trajectories before `stop`."""
+        with self._mutex:
+            return int(self._entry(stop - 1)["next_episode"]) if stop else 0
+
+    def window(self, stop: int) -> range:
+        """The trajectories that are sampled from when `stop` of them have been added."""
+        return range(max(self.span.start, stop - self._window_size if self._window_size else 0), stop)
+
+    def add(self, trajectory: Trajectory) -> None:
+        """Append a trajectory; it is durable within 5 s. One that does not fit, or is not finite, is refused whole."""
+        with self._mutex:
+            spaces = self.spaces or spaces_of(trajectory)
+            block = pack(trajectory, self._types if self._tables else row_types(spaces), self._newest)
+            if not self._tables:
+                self._create_tables(spaces)
+            if self._auto_save:
+                self._own_writer(spaces).put(block)
+            self._remap()
+            cache_from = self._cache_from(block)
+            for name, table in self._tables.items():
+                table.append(block[name], cache_from[name])
+            self._newest = block
+            if self._writer and self._max_disk_bytes:
+                start = self.window(self.span.stop).start
+                self._writer.needed_from = start if self.retain_from is None else min(start, self.retain_from)
+
+    def add_episode(self, observations: Any, actions: Any, rewards: Any, terminated: bool = False) -> None:
+        """Append an episode of T steps as one trajectory: T + 1 observations (an array, or a dict of arrays), and T
+        actions in the env's own units. An episode that did not terminate counts as truncated."""
+        parts = {name: np.asarray(part)[:, None] for name, part in named_parts(observations).items()}
+        reward = np.asarray(rewards)[:, None]
+        for name, part in parts.items():
+            if len(part) != len(reward) + 1:
+                raise InputError(f"{len(reward)} rewards need {len(reward) + 1} observations; {name} has {len(part)}.")
+        step = np.arange(len(reward))[:, None]
+        is_last = step == len(reward) - 1
+        self.add(
+            Trajectory(
+                observation={name: part[:-1] for name, part in parts.items()},
+                action=np.asarray(actions)[:, None],
+                reward=reward,
+                next_observation={name: part[1:] for name, part in parts.items()},
+                terminated=is_last & bool(terminated),
+                truncated=is_last & (not terminated),
+                step=step,
+            )
+        )
+
+    def sample(
+        self,
+        batch_size: int | tuple[int, ...],
+        *,
+        n_step: int = 1,
+        gamma: float = 1.0,
+        rng: np.random.Generator | None = None,
+        stop: int | None = None,
+    ) -> Batch:
+        """Draw transitions uniformly, with replacement. With `stop`, draw as if only that many had been added."""
+        if n_step < 1:
+            raise InputError(f"n_step must be 1 or more, not {n_step}.")
+        with self._mutex:
+            window = self.window(self.span.stop if stop is None else stop)
+            if not window:
+                raise InputError(f"There is nothing to sample: the buffer {self.path} is empty.")
+            if window != self._window[0]:
+                self._window = (window, self._first_step(window.start), self._first_step(window.stop))
+            _, first_step, stop_step = self._window
+            numbers = (rng or self._rng).integers(first_step, stop_step, batch_size)
+            return transitions(self._tables["steps"], self._tables["observations"], numbers, stop_step, n_step, gamma)
+
+    def trajectory(self, number: int) -> Trajectory:
+        with self._mutex:
+            if number not in self.span:
+                raise IndexError(f"trajectory {number} is not among those stored, {self.span}")
+            return unpack(select(self._read, number))
+
+    def flush(self) -> None:
+        """Return once everything that was added is durable."""
+        with self._mutex:
+            if self._writer:
+                self._writer.flush()
+                self._remap()
+
+    def close(self) -> None:
+        """Flush, and let other writers in. It also happens when the buffer is collected, and when Python exits."""
+        with self._mutex:
+            if self._writer:
+                try:
+                    self._close_writer()
+                finally:
+                    self._remap()
+                    self._writer = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _load(self) -> None:
+        stored = self._shards[-1].spaces
+        if self.spaces:
+            self.spaces.require_same(stored, "expected", str(self.path))
+        self._create_tables(self.spaces or stored)
+        for name, table in self._tables.items():
+            table.map([shard.block[name] for shard in self._shards])
+            table.cached_from = table.stop = self._durable_stop(name)
+        self._newest = select(self._read, self._shards[-1].span[-1])
+        for name, first in self._cache_from(self._newest).items():
+            self._tables[name].load([shard.block[name] for shard in self._shards], first)
+
+    def _create_tables(self, spaces: Spaces) -> None:
+        self.spaces, self._types = spaces, row_types(spaces)
+        budget_rows = self._cache_bytes // sum(row_type.itemsize for row_type in self._types.values())
+        self._tables = {name: Table(row_type, budget_rows) for name, row_type in self._types.items()}
+
+    def _own_writer(self, spaces: Spaces) -> Writer:
+        if self._writer is None:
+            if self._durable_stop("trajectories") != self.span.stop:
+                raise InputError(f"{self.path} was closed with data that could not be written. Open it again.")
+            self._writer = Writer(self.path, spaces, self._shards, self._max_disk_bytes)
+            self._close_writer = weakref.finalize(self, self._writer.close)
+        return self._writer
+
+    def _remap(self) -> None:
+        if self._writer and self._writer.shards is not self._shards:
+            self._shards = self._writer.shards
+            for name, table in self._tables.items():
+                table.map([shard.block[name] for shard in self._shards])
+
+    def _durable_stop(self, table: str) -> int:
+        return self._shards[-1].block[table].stop if self._shards else 0
+
+    def _cache_from(self, newest: Block) -> dict[str, int]:
+        """The first row of each table to hold in memory: what the cache settings allow, and all that the disk lacks."""
+        last = newest["trajectories"].first
+        window = self.window(last + 1)
+
+        def first_rows(number: int) -> dict[str, int]:
+            if number > last:
+                return {name: rows.stop for name, rows in newest.items()}
+            entry = newest["trajectories"].array[0] if number == last else self._entry(number)
+            return dict(zip(TABLES, (number, int(entry["first_step"]), int(entry["first_observation"])), strict=True))
+
+        wanted = first_rows(
+            window.start if self._cache_size is None else max(window.start, last + 1 - self._cache_size)
+        )
+        unsaved = {name: self._durable_stop(name) for name in TABLES}
+        if not self._auto_save:
+            unsaved = {name: max(first, unsaved[name]) for name, first in first_rows(window.start).items()}
+        return {
+            name: min(max(wanted[name], newest[name].stop - table.budget_rows), unsaved[name])
+            for name, table in self._tables.items()
+        }
+
+    def _read(self, table: str, first: int, stop: int) -> Rows:
+        return Rows(first, self._tables[table].gather(np.arange(first, stop)))
+
+    def _entry(self, number: int) -> np.void:
+        return self._read("trajectories", number, number + 1).array[0]
+
+    def _first_step(self, number: int) -> int:
+        return self._tables["steps"].stop if number == self.span.stop else int(self._entry(number)["first_step"])

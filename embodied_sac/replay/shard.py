@@ -1,0 +1,113 @@
+"""One immutable HDF5 file, named by its range of trajectories and its checksum."""
+
+import hashlib
+import io
+import json
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import h5py
+import numpy as np
+import xxhash
+
+from embodied_sac.errors import require_format
+from embodied_sac.files import write_atomically
+from embodied_sac.replay.layout import Block, Rows, row_types
+from embodied_sac.spaces import Spaces
+
+FORMAT_VERSION = 1
+NAME = re.compile(r"(\d+)-(\d+)\.([0-9a-f]{16})\.h5")
+
+
+class DamagedShard(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Shard:
+    path: Path
+    spaces: Spaces
+    content: np.ndarray
+    """The file's bytes, mapped."""
+    extents: dict[str, tuple[int, int, int]]
+    """For each table: the number of its first row, how many rows, and their offset in the file."""
+
+    @cached_property
+    def block(self) -> Block:
+        block = {}
+        for name, row_type in row_types(self.spaces).items():
+            first, count, offset = self.extents[name]
+            block[name] = Rows(first, np.frombuffer(self.content.data, row_type, count, offset))
+        return block
+
+    @property
+    def span(self) -> range:
+        first, count, _ = self.extents["trajectories"]
+        return range(first, first + count)
+
+    @property
+    def size(self) -> int:
+        return len(self.content)
+
+    def read(self, table: str, first: int, stop: int) -> Rows:
+        rows = self.block[table]
+        return Rows(first, rows.array[first - rows.first : stop - rows.first])
+
+
+def span_in_name(name: str) -> range | None:
+    match = NAME.fullmatch(name)
+    return range(int(match[1]), int(match[2]) + 1) if match else None
+
+
+def write_shard(folder: Path, block: Block, spaces: Spaces) -> Shard:
+    # Built in memory because HDF5 can crash the interpreter when a write of its own fails. The 1.10 file format
+    # checksums its metadata, so that looking into a damaged file raises an error too.
+    memory = io.BytesIO()
+    with h5py.File(memory, "w", libver=("v110", "v110")) as file:
+        file.attrs["format_version"] = FORMAT_VERSION
+        file.attrs["spaces"] = json.dumps(spaces.to_plain())
+        for name, rows in block.items():
+            file.create_dataset(name, data=rows.array, track_times=False).attrs["first_row"] = rows.first
+    content, index = memory.getbuffer(), block["trajectories"]
+    path = folder / f"{index.first:09d}-{index.stop - 1:09d}.{xxhash.xxh3_64_hexdigest(content)}.h5"
+    write_atomically(path, content)
+    return _map(path)
+
+
+def open_shard(path: Path) -> Shard:
+    """Check every byte of the file, and map it."""
+    with path.open("rb") as file:
+        checksum = hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()  # type: ignore[arg-type]
+    if checksum != path.name.split(".")[1]:
+        with suppress(OSError, KeyError, RuntimeError), h5py.File(path, locking=False) as file:
+            require_format(int(file.attrs["format_version"]), FORMAT_VERSION, path)
+        raise DamagedShard("its checksum does not match, so it was cut short or changed")
+    shard = _map(path)
+    if shard.span != span_in_name(path.name):
+        raise DamagedShard(f"it was renamed, and holds trajectories {shard.span[0]}-{shard.span[-1]}")
+    return shard
+
+
+def _map(path: Path) -> Shard:
+    extents = {}
+    with h5py.File(path, locking=False) as file:
+        require_format(int(file.attrs["format_version"]), FORMAT_VERSION, path)
+        spaces = Spaces.from_plain(json.loads(file.attrs["spaces"]))
+        for name, row_type in row_types(spaces).items():
+            table = file[name] if isinstance(file.get(name, getlink=True), h5py.HardLink) else None
+            if table is None or table.dtype != row_type or table.id.get_offset() is None:
+                raise DamagedShard(f"its table {name!r} is not a contiguous dataset of the expected type")
+            extents[name] = (int(table.attrs["first_row"]), len(table), table.id.get_offset())
+
+    # Unlike np.memmap, torch's map keeps no file descriptor, so a buffer may have more shards than `ulimit -n`.
+    import torch
+
+    try:
+        content = torch.from_file(str(path), shared=False, size=path.stat().st_size, dtype=torch.uint8).numpy()
+    except RuntimeError as error:
+        raise OSError(str(error)) from error
+    content.flags.writeable = False
+    return Shard(path, spaces, content, extents)

@@ -1,0 +1,100 @@
+"""Rows by number, from wherever they are: the newest from a ring in memory, the others from mapped shards."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from embodied_sac.replay.layout import Rows, opaque
+
+
+class MappedRows:
+    """Consecutive runs of rows in separate memory maps, read in one gather however many the maps are.
+
+    A gather per map would make a batch slower with every shard. Instead a row's number is turned into its address,
+    and that indexes a view which spans all of the maps. The gaps in that view must never be read, or printed.
+    """
+
+    def __init__(self, runs: Sequence[Rows]) -> None:
+        self._runs = runs
+        self._row_size = runs[0].array.itemsize
+        addresses = np.array([run.array.ctypes.data for run in runs])
+        offsets = addresses - addresses.min()
+        self._stops = np.array([run.stop for run in runs])
+        firsts = np.array([run.first for run in runs])
+        if (firsts[1:] > self._stops[:-1]).any() or (self._stops[1:] < self._stops[:-1]).any():
+            raise IndexError("the shards' rows do not follow one another")
+        self._origins = offsets - firsts * self._row_size
+        extent = (self._origins + (self._stops - 1) * self._row_size).max() + 1
+        lowest = opaque(runs[addresses.argmin()].array)
+        self._memory = np.lib.stride_tricks.as_strided(lowest, (extent,), (1,), writeable=False)
+
+    def gather(self, numbers: np.ndarray, lowest: int) -> np.ndarray:
+        if lowest < self._runs[0].first:
+            raise IndexError(f"row {lowest} is no longer stored")
+        # A number past the last run raises an IndexError in `take`.
+        origins = self._origins.take(self._stops.searchsorted(numbers, side="right"))
+        return self._memory[origins + numbers * self._row_size]
+
+
+class Table:
+    """An append-only table. Rows `cached_from` to `stop` are in the ring, each at its number modulo the ring's size."""
+
+    def __init__(self, row_type: np.dtype, budget_rows: int) -> None:
+        self.cached_from = self.stop = 0
+        self.budget_rows = budget_rows
+        self._row_type = row_type
+        self._ring = opaque(np.empty(0, row_type))
+        self._mapped: MappedRows | None = None
+
+    def map(self, runs: Sequence[Rows]) -> None:
+        self._mapped = MappedRows(runs)
+
+    def load(self, runs: Sequence[Rows], cache_from: int) -> None:
+        """Start from stored rows."""
+        self.cached_from = self.stop = cache_from
+        self._reserve(runs[-1].stop - cache_from)
+        for run in runs:
+            self.append(run, cache_from)
+
+    def append(self, rows: Rows, cache_from: int) -> None:
+        """Add those of `rows` that are new, and let go of what lies before `cache_from`."""
+        new = opaque(rows.array)[self.stop - rows.first :]
+        if len(new):
+            self.cached_from = min(max(self.cached_from, cache_from), self.stop)
+            self._reserve(rows.stop - self.cached_from)
+            _write(self._ring, self.stop, new)
+            self.stop = rows.stop
+
+    def gather(self, numbers: np.ndarray) -> np.ndarray:
+        lowest = int(numbers.min())
+        if lowest >= self.cached_from:
+            return self._ring.take(numbers % len(self._ring)).view(self._row_type)
+        assert self._mapped is not None
+        cached = numbers >= self.cached_from
+        if not cached.any():
+            return self._mapped.gather(numbers, lowest).view(self._row_type)
+        rows, stored = np.empty(numbers.shape, self._ring.dtype), ~cached
+        rows[cached] = self._ring.take(numbers[cached] % len(self._ring))
+        rows[stored] = self._mapped.gather(numbers[stored], lowest)
+        return rows.view(self._row_type)
+
+    def _reserve(self, count: int) -> None:
+        if count <= len(self._ring):
+            return
+        # Sizes are the budget halved some times, so that the old ring and its copy together stay inside it.
+        size = self.budget_rows if count <= self.budget_rows else max(count, 3 * len(self._ring) // 2)
+        while size // 2 >= count:
+            size //= 2
+        ring, position = np.empty(size, self._ring.dtype), self.cached_from
+        while position < self.stop:
+            piece = self._ring[position % len(self._ring) :][: self.stop - position]
+            _write(ring, position, piece)
+            position += len(piece)
+        self._ring = ring
+
+
+def _write(ring: np.ndarray, first: int, rows: np.ndarray) -> None:
+    start = first % len(ring)
+    fitting = min(len(rows), len(ring) - start)
+    ring[start : start + fitting] = rows[:fitting]
+    ring[: len(rows) - fitting] = rows[fitting:]

@@ -1,0 +1,54 @@
+"""Deciding `device`, `precision`, `compile` and `threads`."""
+
+import torch
+
+from embodied_sac.config.schema import Config, require
+from embodied_sac.networks.execution import Backend, has_compiler, has_native_bf16
+from embodied_sac.training.machine import processor, usable_cores
+
+WORTH_COMPILING = 15_000
+"""Updates, from which the time saved repays a compile with a cold cache."""
+MAX_AUTO_THREADS = 8
+
+
+def choose_backend(config: Config, earlier: Backend | None, parallel_jobs: int) -> tuple[Backend, str]:
+    """An `auto` takes what it took in an `earlier` sitting, if this machine can. Also says why it compiles or not."""
+    if config.device == "auto":
+        device = earlier.device if earlier and _has_device(earlier.device) else "cuda" if _has_device("cuda") else "cpu"
+    else:
+        device = config.device
+        require(_has_device(device), f"device is {device}, but torch sees {torch.cuda.device_count()} CUDA devices.")
+
+    precision: str = config.precision
+    if precision == "auto":
+        precision = "bf16" if has_native_bf16(device) and (not earlier or earlier.precision == "bf16") else "fp32"
+
+    threads = config.threads
+    if threads == "auto":
+        share = max(1, min(usable_cores() // parallel_jobs, torch.get_num_threads(), MAX_AUTO_THREADS))
+        threads = earlier.threads if earlier and earlier.threads <= usable_cores() else share
+
+    updates = config.runner.total_steps * config.algorithm.update_epoch // config.env.round_steps
+    if config.compile != "auto":
+        require(
+            has_compiler() or not config.compile,
+            "compile is true, but there is no C++ compiler. Install g++, point CXX at one, or use compile=auto.",
+        )
+        compiled, reason = config.compile, "as asked"
+    elif earlier and (has_compiler() or not earlier.compile):
+        compiled, reason = earlier.compile, "as before"
+    elif not has_compiler():
+        compiled, reason = False, "no C++ compiler was found"
+    else:
+        compiled = updates >= WORTH_COMPILING
+        reason = f"a {'long' if compiled else 'short'} run of {updates:,} updates"
+    return Backend(device, precision, compiled, threads), reason
+
+
+def hardware(device: str) -> str:
+    cpu = f"{processor()}, {torch.backends.cpu.get_cpu_capability()}"
+    return cpu if device == "cpu" else f"{cpu}, {torch.cuda.get_device_name(device)}"
+
+
+def _has_device(device: str) -> bool:
+    return device == "cpu" or int(device.partition(":")[2] or 0) < torch.cuda.device_count()

@@ -1,0 +1,51 @@
+"""What the config's counts come to in transitions and bytes, and the settings that those figures rule out."""
+
+import math
+
+from embodied_sac.config.schema import Config, require
+from embodied_sac.files import readable_size
+from embodied_sac.replay.layout import row_types
+from embodied_sac.spaces import Spaces
+
+
+def require_room(config: Config, spaces: Spaces) -> None:
+    replay, key = config.algorithm.replay_buffer, "algorithm.replay_buffer"
+    rounds = math.ceil(config.runner.total_steps / config.env.round_steps)
+    window = min(replay.sample_window_size or rounds, rounds)
+    size = window * _trajectory_bytes(config, spaces)
+    needs = f"the window needs {window:,} trajectories, about {readable_size(size)}"
+    require(
+        replay.auto_save or (window <= replay.cache_size and size <= replay.cache_bytes),
+        f"{key}.auto_save is false, so the cache must hold the whole window. But {needs}, and cache_size is "
+        f"{replay.cache_size:,} and cache_bytes {replay.cache_bytes:,}.",
+    )
+    require(
+        replay.max_disk_bytes is None or size <= replay.max_disk_bytes,
+        f"{key}.max_disk_bytes is {replay.max_disk_bytes}, but {needs}. Raise it, or lower sample_window_size.",
+    )
+
+
+def describe(config: Config, spaces: Spaces) -> list[str]:
+    env, algorithm, replay = config.env, config.algorithm, config.algorithm.replay_buffer
+    each = _trajectory_bytes(config, spaces)
+
+    def amount(trajectories: int) -> str:
+        transitions, size = trajectories * env.round_steps, readable_size(trajectories * each)
+        return f"{trajectories:,} trajectories = {transitions:,} transitions = {size}"
+
+    cached = min(replay.cache_size, replay.sample_window_size or replay.cache_size, replay.cache_bytes // each)
+    on_disk = amount(math.ceil(config.runner.total_steps / env.round_steps))
+    limit = f", limited to {readable_size(replay.max_disk_bytes)}" if replay.max_disk_bytes else ""
+    return [
+        f"round    {env.num_envs} envs x {env.rollout_steps} steps, then {algorithm.update_epoch} updates: "
+        f"{algorithm.update_epoch / env.round_steps:.3g} updates per transition",
+        f"window   {amount(replay.sample_window_size) if replay.sample_window_size else 'everything'}; updates start "
+        f"at {max(1, replay.min_buffer_size) * env.round_steps:,} transitions",
+        f"cache    {'up to ' + amount(cached) if replay.enable_cache else 'off'}",
+        f"disk     {on_disk + limit if replay.auto_save else 'nothing is saved, so a resume starts with no data'}",
+    ]
+
+
+def _trajectory_bytes(config: Config, spaces: Spaces) -> int:
+    sizes = {name: row_type.itemsize for name, row_type in row_types(spaces).items()}
+    return sizes["trajectories"] + config.env.round_steps * (sizes["steps"] + sizes["observations"])

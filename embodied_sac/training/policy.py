@@ -1,0 +1,57 @@
+"""A trained policy, out of its run's folder."""
+
+import warnings
+from typing import Any, Literal
+
+import numpy as np
+
+from embodied_sac.algorithms.learner import Learner
+from embodied_sac.errors import InputError
+from embodied_sac.networks.execution import Backend
+from embodied_sac.networks.policy import Actor
+from embodied_sac.spaces import Spaces, copy_observation, named_parts
+from embodied_sac.training.checkpoints import Checkpoint, Checkpoints, read_checkpoint
+from embodied_sac.training.folder import RunFolder
+
+
+class Policy:
+    """An observation as the env gives it, or a batch of them, in; the deterministic action in the env's units out."""
+
+    def __init__(self, actor: Actor) -> None:
+        self._actor = actor
+        self.spaces = actor.spaces
+
+    def __call__(self, observation: Any) -> np.ndarray:
+        name, part = next(iter(self.spaces.observation.items()))
+        shape = np.shape(named_parts(observation).get(name))
+        batch = shape[:1] if len(shape) == len(part.shape) + 1 else ()
+        rows = self.spaces.empty_observation(*(batch or (1,)))
+        try:
+            copy_observation(observation, rows if batch else {name: row[0, ...] for name, row in rows.items()})
+        except ValueError as error:
+            raise InputError(f"The policy was given {error} and cannot act on it.") from None
+        actions = self._actor(rows)
+        return actions if batch else actions[0, ...]
+
+    def reset(self) -> None:
+        """Call between episodes. This policy acts on the present observation alone, so it has nothing to forget."""
+
+
+def chosen_checkpoint(folder: RunFolder, which: Literal["final", "best"]) -> Checkpoint:
+    checkpoints = Checkpoints(folder.checkpoints)
+    if which not in ("final", "best"):
+        raise InputError(f"which is {which!r}, but must be one of final, best.")
+    if which == "best":
+        if not checkpoints.best.exists():
+            raise InputError(f"{folder.path} has no best policy: it has not been evaluated.")
+        return read_checkpoint(checkpoints.best)
+    if checkpoint := checkpoints.newest_sound(warnings.warn):
+        return checkpoint
+    raise InputError(f"{folder.path} has no sound checkpoint. This rebuilds one: {folder.resume_command}")
+
+
+def load_policy(folder: RunFolder, which: Literal["final", "best"]) -> Policy:
+    config, record = folder.read()
+    backend = Backend("cpu", "fp32", compile=False, threads=1)
+    learner = Learner(config.algorithm, config.model, Spaces.from_plain(record.spaces), backend, config.seed)
+    return Policy(learner.actor(chosen_checkpoint(folder, which).learner))

@@ -1,0 +1,81 @@
+"""Turning SIGINT and SIGTERM into a `Stopped` exception, raised only where it can do no harm."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import FrameType
+from typing import Any, Self
+
+from embodied_sac.errors import Stopped
+
+INSIST_AFTER_SECONDS = 1.0
+"""A second signal stops even a deferred section, unless it comes so soon that it is the same request by another route."""
+
+
+def stop_signals() -> list[signal.Signals]:
+    # submitit warns of preemption and of the time limit with SIGUSR2, and needs Slurm's SIGTERM to be ignored.
+    if type(getattr(signal.getsignal(signal.SIGTERM), "__self__", None)).__module__.startswith("submitit."):
+        return [signal.SIGINT, signal.Signals["SIG" + os.environ.get("SUBMITIT_PREEMPT_SIGNAL", "USR2")]]
+    return [signal.SIGINT, signal.SIGTERM]
+
+
+class StopRequests:
+    """While entered, a signal (or the appearance of `stop_file`) raises `Stopped` in the main thread. On leaving, a
+    Python handler that was there before gets the signal too: that is how submitit comes to requeue the job."""
+
+    def __init__(self, stop_file: Path | None = None) -> None:
+        self.number: int | None = None
+        self._stop_file = stop_file
+        self._requested_at = 0.0
+        self._deferring = 0
+        self._previous: dict[int, Any] = {}
+        self._left = threading.Event()
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            self._previous = {number: signal.signal(number, self._handle) for number in stop_signals()}
+            if self._stop_file:
+                threading.Thread(target=self._watch, args=(self._stop_file,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._left.set()
+        for number, handler in self._previous.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        handler = self._previous.get(self.number or 0)
+        if callable(handler) and handler is not signal.default_int_handler:
+            handler(self.number, None)
+
+    def requested(self) -> bool:
+        return self.number is not None
+
+    def check(self) -> None:
+        if self.number is not None:
+            raise Stopped(self.number)
+
+    @contextmanager
+    def deferred(self) -> Iterator[None]:
+        """A signal inside is only noted, for the next `check`."""
+        self._deferring += 1
+        try:
+            yield
+        finally:
+            self._deferring -= 1
+
+    def _handle(self, number: int, _: FrameType | None) -> None:
+        if self.number is None:
+            self.number, self._requested_at = number, time.monotonic()
+            if not self._deferring:
+                self.check()
+        elif time.monotonic() - self._requested_at > INSIST_AFTER_SECONDS:
+            self.check()
+
+    def _watch(self, stop_file: Path) -> None:
+        while not self._left.wait(0.2) and self.number is None:
+            if stop_file.exists():
+                os.kill(os.getpid(), signal.SIGINT)
+                return

@@ -1,0 +1,316 @@
+"""One process's turn at a run, new or resumed: check, build the parts, run the loop, and leave everything in order."""
+
+import errno
+import secrets
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import gymnasium as gym
+import torch
+
+from embodied_sac import files
+from embodied_sac.algorithms.learner import Learner
+from embodied_sac.collection.evaluation import MAX_ENVS, evaluate
+from embodied_sac.config.schema import Config, WandbConfig, require
+from embodied_sac.envs.making import MakeEnv, is_simulator, open_env, spaces_of
+from embodied_sac.errors import RunError
+from embodied_sac.networks.execution import Backend, CompileError
+from embodied_sac.networks.policy import Actor
+from embodied_sac.replay.buffer import TrajectoryReplayBuffer
+from embodied_sac.spaces import Spaces
+from embodied_sac.training import budget, machine
+from embodied_sac.training.backend import choose_backend, hardware
+from embodied_sac.training.checkpoints import Checkpoint, Checkpoints
+from embodied_sac.training.display import Display
+from embodied_sac.training.experience import Experience
+from embodied_sac.training.folder import FORMAT_VERSION, Record, RunFolder, differences
+from embodied_sac.training.loop import Diverged, Loop, recent_return, speed
+from embodied_sac.training.metrics import MetricsFile, WandbMirror
+from embodied_sac.training.origin import Inheritance, open_buffer, require_history, starting_point
+from embodied_sac.training.signals import StopRequests
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+DECLARE = "If it is a simulator, say env.simulator=true."
+
+
+@dataclass
+class Sitting:
+    """`config` may differ from the one in the folder only in keys that a resume can change."""
+
+    config: Config
+    make_env: MakeEnv | None
+    overrides: list[str]
+    parallel_jobs: int
+    display: Display
+    stop: StopRequests
+    began: float
+
+    def run(self) -> dict[str, Any]:
+        """Returns the summary."""
+        self._folder, self._resources = RunFolder(self.config.run_dir), ExitStack()
+        self._loop: Loop | None = None
+        self._record: Record | None = None
+        self._mirror: WandbMirror | None = None
+        self._saved: Checkpoint | None = None
+        self._begun = False
+        try:
+            try:
+                if self._folder.has_run() and (summary := self._reopen()):
+                    self.display.say(
+                        f"{self._folder.path} has finished. To extend it, resume with runner.total_steps=N."
+                    )
+                    return summary
+                self._build().run()
+            except BaseException as error:
+                if self._begun:
+                    self._end(error)
+                raise
+            return self._end(None)
+        except OSError as error:
+            if error.errno not in NO_ROOM:
+                raise
+            advice = f"Make room, then: {self._folder.resume_command}" if self._folder.has_run() else "Make room."
+            raise RunError(f"The disk is full ({error.strerror}) under {self._folder.path}. {advice}") from error
+        finally:
+            with self.stop.deferred():
+                self._resources.close()
+
+    def _reopen(self) -> dict[str, Any] | None:
+        """Take over a stored run, writing nothing yet. Returns its summary if nothing is left to do."""
+        self._resources.enter_context(files.lock(self._folder.path))
+        stored, record = self._folder.read()
+        self._record = record
+        if record.loaded is None:
+            return None
+        self._buffer = open_buffer(self.config, self._folder, Spaces.from_plain(record.spaces))
+        self._saved = saved = Checkpoints(self._folder.checkpoints).newest_sound(self.display.say)
+        require_history(self.config, record, self._buffer, saved)
+
+        ahead = range(saved.trajectories if saved else record.loaded[1], self._buffer.span.stop)
+        steps = (saved.env_steps if saved else 0) + self._buffer.transitions_in(ahead)
+        total, summary = self.config.runner.total_steps, self._folder.read_summary()
+        require(
+            total >= min(steps, stored.runner.total_steps),
+            f"runner.total_steps is {total:,}, but {self._folder.path} has taken {steps:,} steps already.",
+        )
+        if total != stored.runner.total_steps:
+            record.horizons.append([steps, total])
+        if (
+            summary.get("status") == "finished"
+            and not ahead
+            and steps >= total
+            and not differences(stored, self.config)
+        ):
+            return summary
+        self.display.say(f"resume   {steps:,} steps are stored; {len(ahead):,} rounds of them will be learned again")
+        return None
+
+    def _build(self) -> Loop:
+        config, folder, record = self.config, self._folder, self._record
+        envs, eval_envs, simulator = self._open_envs()
+        spaces = spaces_of(envs[0])
+        budget.require_room(config, spaces)
+        backend, why = choose_backend(config, record and Backend(**record.chosen), self.parallel_jobs)
+        self._resources.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(backend.threads)
+        learner = Learner(config.algorithm, config.model, spaces, backend, config.seed)
+
+        if record:
+            spaces.require_same(Spaces.from_plain(record.spaces), "the env", "the stored run")
+        inheritance = None if record and record.loaded else Inheritance.find(config, spaces, learner)
+        record = self._begin(backend, spaces, simulator, inheritance)
+        self._announce(backend, why, spaces, simulator)
+
+        start = starting_point(config, record, folder, learner, self._buffer, self._saved, self._not_exact)
+        try:
+            learner.prepare(start.learner)
+        except CompileError as error:
+            self.stop.check()
+            if config.compile is True:
+                raise RunError(
+                    f"Compiling failed: {error}\nTo run eagerly: {folder.resume_command} compile=false"
+                ) from error
+            self.display.say(f"update   eager after all, because compiling failed: {error}")
+            backend = replace(backend, compile=False)
+            learner = Learner(config.algorithm, config.model, spaces, backend, config.seed)
+            self._note_backend(backend)
+
+        metrics = MetricsFile(folder.metrics, start.metrics_bytes)
+        self._loop = Loop(
+            config=config,
+            horizons=record.horizons,
+            learner=learner,
+            experience=Experience(config, record, envs, self._buffer, self.stop, self._not_exact),
+            buffer=self._buffer,
+            evaluate=self._evaluator(eval_envs, spaces) if eval_envs else None,
+            checkpoints=Checkpoints(folder.checkpoints),
+            metrics=metrics,
+            mirror=self._mirror,
+            display=self.display,
+            stop=self.stop,
+            wall_seconds=self._wall_seconds,
+            now=start,
+            saved=self._saved and start,
+        )
+        return self._loop
+
+    def _open_envs(self) -> tuple[list[gym.Env], list[gym.Env], bool]:
+        config, opened = self.config.env, list[gym.Env]()
+
+        def open_one(evaluation: bool = False) -> gym.Env:
+            env = open_env(config, self.make_env, evaluation)
+            require(
+                all(env.unwrapped is not other.unwrapped for other in opened),
+                "make_env returned the same env twice. For a simulator, each call must make a new one.",
+            )
+            self._resources.callback(env.close)
+            opened.append(env)
+            return env
+
+        first = open_one()
+        spaces, simulator = spaces_of(first), is_simulator(config, first)
+        require(
+            simulator or (config.num_envs == 1 and not config.eval_kwargs),
+            "This env may be a real robot, so it is opened only once: env.num_envs must be 1, and env.eval_kwargs "
+            f"empty. {DECLARE}",
+        )
+        envs = [first, *(open_one() for _ in range(config.num_envs - 1))]
+        eval_envs = [open_one(True) for _ in range(min(self.config.runner.eval_episodes, MAX_ENVS) * simulator)]
+        for env in eval_envs[:1]:
+            spaces.require_same(spaces_of(env), "for training", "with env.eval_kwargs")
+        return envs, eval_envs, simulator
+
+    def _begin(self, backend: Backend, spaces: Spaces, simulator: bool, inheritance: Inheritance | None) -> Record:
+        """The first writes to the folder. Everything that can be refused has been, by now."""
+        config, folder = self.config, self._folder
+        if self._record is None:
+            folder.require_free()
+            self._resources.enter_context(files.lock(folder.path))
+            require(not folder.has_run(), f"{folder.path} is in use: another process has just started a run there.")
+            self._record = Record(
+                format_version=FORMAT_VERSION,
+                run_id=secrets.token_hex(8),
+                overrides=self.overrides,
+                git_commit=machine.git_commit(),
+                versions=machine.package_versions(),
+                hardware=hardware(backend.device),
+                chosen=asdict(backend),
+                simulator=simulator,
+                spaces=spaces.to_plain(),
+                horizons=[[0, config.runner.total_steps]],
+            )
+        record = self._record
+        with self.stop.deferred():
+            folder.summary.unlink(missing_ok=True)
+            self._note_backend(backend)
+            if inheritance:
+                inheritance.copy_into(folder)
+                self._buffer: TrajectoryReplayBuffer = open_buffer(config, folder, spaces)
+                span = self._buffer.span
+                record.loaded, record.loaded_steps = [span.start, span.stop], self._buffer.num_transitions
+                record.loaded_episodes = self._buffer.episodes_before(span.stop)
+                folder.write(config, record)
+            if isinstance(config.logger, WandbConfig) and config.logger.mode != "disabled":
+                run_config = config.to_plain() | {"chosen": record.chosen}
+                self._mirror = WandbMirror(config.logger, folder.path, record.run_id, run_config, self.display.say)
+            self._begun = True
+        self.stop.check()
+        return record
+
+    def _note_backend(self, backend: Backend) -> None:
+        """Record what this sitting runs on. Any change from what made the stored rounds ends exactness."""
+        record = self._record
+        assert record is not None
+        before = record.chosen | record.versions | {"hardware": record.hardware}
+        record.chosen, record.versions = asdict(backend), machine.package_versions()
+        record.hardware = hardware(backend.device)
+        after = record.chosen | record.versions | {"hardware": record.hardware}
+        changes = [
+            f"{name} was {old} and is {after[name]}" for name, old in before.items() if after.get(name, old) != old
+        ]
+        if changes and record.loaded and (self._saved or self._buffer.span.stop > record.loaded[1]):
+            self._not_exact("; ".join(changes))
+        self._folder.write(self.config, record)
+
+    def _not_exact(self, reason: str) -> None:
+        assert self._record is not None
+        self.display.say(f"This resume is not exact: {reason}.")
+        self._record.exact = False
+        self._folder.write(self.config, self._record)
+
+    def _announce(self, backend: Backend, why: str, spaces: Spaces, simulator: bool) -> None:
+        how = "compiled" if backend.compile else "eager"
+        lines = [
+            f"run      {self._folder.path}",
+            f"env      {self.config.env.id or 'from make_env'}: {spaces}",
+            *budget.describe(self.config, spaces),
+            f"update   {how} ({why}), {backend.device}, {backend.precision}, {backend.threads} threads",
+        ]
+        if self._record and self._record.loaded_steps:
+            lines.append(f"loaded   {self._record.loaded_steps:,} transitions")
+        if not simulator:
+            lines.append(
+                f"This env may be a real robot: it is opened once, never sent old actions, and not evaluated. {DECLARE}"
+            )
+        self.display.say("\n".join(lines))
+
+    def _evaluator(self, envs: list[gym.Env], spaces: Spaces) -> Callable[[Actor], dict[str, float]]:
+        config, runner, name = self.config, self.config.runner, self.config.env.id or "make_env"
+        return lambda actor: evaluate(
+            actor, envs, name, spaces, config.seed, runner.eval_episodes, runner.eval_max_steps
+        )
+
+    def _wall_seconds(self) -> float:
+        return (self._saved.wall_seconds if self._saved else 0.0) + time.monotonic() - self.began
+
+    def _end(self, error: BaseException | None) -> dict[str, Any]:
+        """Save what can be saved, each part even if the one before it failed."""
+        loop, trouble = self._loop, None
+        with self.stop.deferred():
+            steps: list[Callable[[], None]] = [self._buffer.close, self.display.close]
+            if loop:
+                steps = [*([] if isinstance(error, Diverged) else [loop.save]), loop.metrics.close, *steps]
+            for step in steps:
+                try:
+                    step()
+                except OSError as caught:
+                    trouble = trouble or caught
+            summary = self._summary(loop.now if loop else self._saved, trouble or error)
+            try:
+                self._folder.write_summary(summary)
+            except OSError as caught:
+                trouble = trouble or caught
+            if self._mirror:
+                self._mirror.close(summary)
+        if trouble:
+            raise trouble
+        if summary["status"] == "stopped":
+            self.display.say(f"Stopped at step {summary['env_steps']:,}. To go on: {self._resume_hint()}")
+        elif summary["status"] == "finished":
+            score = f", evaluation return {summary['eval_return']:,.1f}" if summary["eval_return"] is not None else ""
+            self.display.say(f"Finished {summary['env_steps']:,} steps{score}: {self._folder.path}")
+        return summary
+
+    def _resume_hint(self) -> str:
+        if self.make_env:
+            return f"embodied_sac.resume({str(self._folder.path)!r}, make_env=...)"
+        return self._folder.resume_command
+
+    def _summary(self, now: Checkpoint | None, error: BaseException | None) -> dict[str, Any]:
+        assert self._record is not None
+        status = "finished" if error is None else "stopped" if isinstance(error, KeyboardInterrupt) else "failed"
+        return {
+            "status": status,
+            "env_steps": now.env_steps if now else 0,
+            "updates": now.learner["updates"] if now else 0,
+            "eval_return": now and now.evaluation.get("return"),
+            "eval_success": now and now.evaluation.get("success"),
+            "train_return": now and recent_return(now),
+            "exact": self._record.exact,
+            "wall_seconds": self._wall_seconds(),
+            "steps_per_second": now and speed(now),
+            "error": f"{type(error).__name__}: {error}" if status == "failed" else None,
+        }

@@ -1,0 +1,63 @@
+"""The records that pass between collection, the buffer and the learner."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from embodied_sac.spaces import Observation
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def _unknown() -> np.ndarray:
+    return np.array(-1)
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    """T steps of N envs: every array is `[T, N, ...]`. Episodes may end inside it, and may run across it.
+
+    `action` is what the env executed, in its own units. `next_observation` is what the step returned, so at the end
+    of an episode it is the true final observation. The buffer numbers `episode` and `step` if they are left out.
+    """
+
+    observation: Observation
+    action: np.ndarray
+    reward: np.ndarray
+    next_observation: Observation
+    terminated: np.ndarray
+    truncated: np.ndarray
+    episode: np.ndarray = field(default_factory=_unknown)
+    step: np.ndarray = field(default_factory=_unknown)
+    policy_version: np.ndarray = field(default_factory=_unknown)
+
+    @property
+    def done(self) -> np.ndarray:
+        return self.terminated | self.truncated
+
+    def head(self, steps: int) -> Trajectory:
+        """The first `steps` steps."""
+
+        def cut(value: Any) -> Any:
+            return {name: cut(part) for name, part in value.items()} if isinstance(value, dict) else value[:steps]
+
+        return Trajectory(**cut(vars(self)))
+
+
+class Batch(NamedTuple):
+    """Sampled transitions of k <= n steps each: `reward` is their discounted sum and `discount` is gamma^k.
+
+    `next_observation`, `terminated` and `truncated` are those of the k-th step.
+    """
+
+    observation: dict[str, Tensor]
+    action: Tensor
+    reward: Tensor
+    next_observation: dict[str, Tensor]
+    terminated: Tensor
+    truncated: Tensor
+    discount: Tensor

@@ -1,0 +1,75 @@
+"""Train one peer (Stable-Baselines3 or SBX) once and write what was measured as JSON.
+
+The peer keeps its own defaults, except for what `--settings` names.
+"""
+
+import argparse
+import importlib
+import json
+import time
+from importlib.metadata import version
+from pathlib import Path
+
+STARTED = time.perf_counter()
+PACKAGES = {"sb3": ("stable_baselines3", "stable-baselines3"), "sbx": ("sbx", "sbx-rl")}
+
+
+def mean_return(model, env, episodes):
+    total = 0.0
+    for _ in range(episodes):
+        observation, _ = env.reset()
+        done = False
+        while not done:
+            action, _ = model.predict(observation, deterministic=True)
+            observation, reward, terminated, truncated, _ = env.step(action)
+            total += float(reward)
+            done = terminated or truncated
+    return total / episodes
+
+
+def measure(args):
+    import gymnasium as gym
+
+    module, distribution = PACKAGES[args.peer]
+    algorithm = getattr(importlib.import_module(module), args.algorithm)
+    model = algorithm("MlpPolicy", args.env, seed=args.seed, device="cpu", **json.loads(args.settings))
+    eval_env = gym.make(args.env)
+    eval_env.reset(seed=10_000 + args.seed)
+
+    model.learn(args.warm_up)
+    start_up = time.perf_counter() - STARTED
+    warmed_at, learning, curve = model.num_timesteps, 0.0, []
+    interval = args.eval_interval or args.steps
+    for stop in range(interval, args.steps + 1, interval):
+        began = time.perf_counter()
+        model.learn(stop - model.num_timesteps, reset_num_timesteps=False)
+        learning += time.perf_counter() - began
+        if args.eval_interval:
+            score = mean_return(model, eval_env, args.eval_episodes)
+            curve.append({"env_steps": stop, "seconds": round(start_up + learning, 2), "return": round(score, 1)})
+    return {
+        "version": version(distribution),
+        "start_up_seconds": start_up,
+        "steps_per_second": (model.num_timesteps - warmed_at) / learning,
+        "curve": curve,
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("peer", choices=PACKAGES)
+    parser.add_argument("--algorithm", default="SAC")
+    parser.add_argument("--env", default="HalfCheetah-v5")
+    parser.add_argument("--settings", default="{}", help="constructor arguments, as JSON")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--steps", type=int, required=True)
+    parser.add_argument("--warm-up", type=int, default=192, help="steps that count as start-up")
+    parser.add_argument("--eval-interval", type=int, default=0)
+    parser.add_argument("--eval-episodes", type=int, default=10)
+    parser.add_argument("--out", type=Path, required=True)
+    args = parser.parse_args()
+    args.out.write_text(json.dumps(measure(args)))
+
+
+if __name__ == "__main__":
+    main()
