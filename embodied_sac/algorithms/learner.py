@@ -38,9 +38,10 @@ class Learner:
         self.target_entropy = per_action if entropy.target_entropy is None else entropy.target_entropy
 
     def initial_state(self) -> State:
+        alpha = self._config.entropy_tuning.initial_alpha
         moments = normalisers.no_moments(self._spaces.observation_size)
         return {
-            "sac": self._sac.initial_state(generator(self._seed, Stream.WEIGHTS)),
+            "sac": self._sac.initial_state(generator(self._seed, Stream.WEIGHTS), alpha),
             "observations": moments if self._model.normalize_observations else {},
             "rewards": normalisers.no_rewards() if self._config.normalize_rewards else {},
             "updates": 0,

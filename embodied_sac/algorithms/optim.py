@@ -14,14 +14,16 @@ BETA2 = 0.999
 EPSILON = 1e-8
 
 Trained = dict[str, Any]
-"""`weights`, with Adam's `mean` and `square` of their gradients and its count of `steps`."""
+"""`weights`, with Adam's moving averages: the gradients' `mean` and `square`, and the same two averages of the
+constant 1, `mean_bias` and `square_bias`. Those equal 1 - beta^t, which compiled code would work out per weight."""
 
 
 def trainable(weights: Tensors) -> Trained:
     def zeros() -> Tensors:
         return {name: torch.zeros_like(weight) for name, weight in weights.items()}
 
-    return {"weights": weights, "mean": zeros(), "square": zeros(), "steps": torch.tensor(0)}
+    zero = torch.tensor(0.0)
+    return {"weights": weights, "mean": zeros(), "square": zeros(), "mean_bias": zero, "square_bias": zero}
 
 
 def learning_rate(config: OptimConfig, progress: float) -> float:
@@ -49,10 +51,11 @@ def descend(
 
     norm = torch.stack([gradient.square().sum() for gradient in gradients]).sum().sqrt()
     shrink = (max_norm / (norm + 1e-6)).clamp(max=1.0)
-    steps = trained["steps"] + 1
-    step_size, unbias = lr / (1 - beta1**steps), (-torch.expm1(steps * math.log(BETA2))).rsqrt()
+    mean_bias = beta1 * trained["mean_bias"] + (1 - beta1)
+    square_bias = BETA2 * trained["square_bias"] + (1 - BETA2)
+    step_size, unbias = lr / mean_bias, square_bias.rsqrt()
 
-    result: Trained = {"weights": {}, "mean": {}, "square": {}, "steps": steps}
+    result: Trained = {"weights": {}, "mean": {}, "square": {}, "mean_bias": mean_bias, "square_bias": square_bias}
     for (name, weight), gradient in zip(trained["weights"].items(), gradients, strict=True):
         gradient = gradient * shrink
         mean = result["mean"][name] = beta1 * trained["mean"][name] + (1 - beta1) * gradient

@@ -44,9 +44,16 @@ class Inputs(NamedTuple):
 
 @dataclass(frozen=True)
 class Sac:
-    config: SacConfig
+    """What shapes the computation. Numbers that a sweep may vary come in `Inputs`, so they cause no recompiling."""
+
     actor: MLP
     critics: MLP
+    has_targets: bool
+    subsample: bool
+    target_agg_q: str
+    actor_agg_q: str
+    backup_entropy: bool
+    alpha_type: str
 
     @classmethod
     def of(cls, config: SacConfig, model: ModelConfig, spaces: Spaces, hidden_dtype: torch.dtype) -> Self:
@@ -72,14 +79,18 @@ class Sac:
             dropout=model.critic_dropout,
             hidden_dtype=hidden_dtype,
         )
-        return cls(config, actor, critics)
+        return cls(
+            actor=actor,
+            critics=critics,
+            has_targets=not crossq,
+            subsample=config.critic_subsample_size is not None,
+            target_agg_q=config.agg_q,
+            actor_agg_q=config.actor_agg_q or config.agg_q,
+            backup_entropy=config.backup_entropy,
+            alpha_type=config.entropy_tuning.alpha_type if config.entropy_tuning.learned else "fixed",
+        )
 
-    @property
-    def has_targets(self) -> bool:
-        return self.config.q_head_type != "crossq"
-
-    def initial_state(self, rng: np.random.Generator) -> State:
-        entropy = self.config.entropy_tuning
+    def initial_state(self, rng: np.random.Generator, alpha: float) -> State:
         actor, critics = self.actor.initial_weights(rng), self.critics.initial_weights(rng)
         return {
             "actor": trainable(actor),
@@ -87,7 +98,7 @@ class Sac:
             "critics": trainable(critics),
             "critic_statistics": self.critics.initial_statistics(),
             "targets": dict(critics) if self.has_targets else {},
-            "temperature": trainable({"parameter": losses.parameter_for(entropy.initial_alpha, entropy.alpha_type)}),
+            "temperature": trainable({"parameter": losses.parameter_for(alpha, self.alpha_type)}),
         }
 
     def update(self, state: State, inputs: Inputs, with_actor: bool) -> tuple[State, Metrics]:
@@ -102,16 +113,15 @@ class Sac:
         return state | {"targets": targets}, metrics | {"alpha": alpha}
 
     def update_critics(self, state: State, inputs: Inputs, alpha: Tensor) -> tuple[State, Metrics]:
-        config = self.config
         policy = gaussian(self.actor(state["actor"]["weights"], state["actor_statistics"], inputs.next_observation))
         next_action = squashed_sample(*policy, inputs.next_noise)
         next_log_prob = squashed_log_prob(*policy, inputs.next_noise)
-        backup_alpha = alpha if config.backup_entropy else torch.zeros_like(alpha)
+        backup_alpha = alpha if self.backup_entropy else torch.zeros_like(alpha)
         pair = torch.cat([inputs.observation, inputs.action], -1)
         next_pair = torch.cat([inputs.next_observation, next_action], -1)
 
         def subset(members: Tensor) -> Tensor:
-            return members.index_select(0, inputs.subset) if config.critic_subsample_size else members
+            return members.index_select(0, inputs.subset) if self.subsample else members
 
         def loss_of(weights: Tensors) -> tuple[Tensor, tuple[Tensor, Tensors]]:
             # CrossQ has no targets: both pairs go through the critics as one batch, and share its moments.
@@ -122,7 +132,7 @@ class Sac:
                 next_q = self.critics(targets, {}, next_pair, inputs.target_dropped)
             else:
                 q, next_q = q[:, : len(pair)], subset(q[:, len(pair) :])
-            next_q = losses.aggregate(next_q.squeeze(-1), config.agg_q)
+            next_q = losses.aggregate(next_q.squeeze(-1), self.target_agg_q)
             target = losses.soft_target(inputs.reward, inputs.discount, next_q, next_log_prob, backup_alpha)
             return losses.critic_loss(q.squeeze(-1), target), (q.detach().mean(), statistics)
 
@@ -137,7 +147,7 @@ class Sac:
             action, log_prob = squashed_sample(*policy, inputs.noise), squashed_log_prob(*policy, inputs.noise)
             pair = torch.cat([inputs.observation, action], -1)
             q = self.critics(state["critics"]["weights"], state["critic_statistics"], pair, inputs.actor_dropped)
-            q = losses.aggregate(q.squeeze(-1), self.config.actor_agg_q or self.config.agg_q)
+            q = losses.aggregate(q.squeeze(-1), self.actor_agg_q)
             return losses.actor_loss(q, log_prob, alpha), (log_prob.detach(), statistics)
 
         actor, loss, norm, (log_prob, statistics) = descend(loss_of, state["actor"], inputs.actor_optim)
@@ -145,7 +155,7 @@ class Sac:
         return state | {"actor": actor, "actor_statistics": statistics}, metrics, log_prob
 
     def update_temperature(self, state: State, inputs: Inputs, log_prob: Tensor) -> tuple[State, Metrics]:
-        if not self.config.entropy_tuning.learned:
+        if self.alpha_type == "fixed":
             return state, {}
 
         def loss_of(weights: Tensors) -> tuple[Tensor, None]:
@@ -155,4 +165,4 @@ class Sac:
         return state | {"temperature": temperature}, {"alpha_loss": loss, "alpha_grad_norm": norm}
 
     def alpha(self, weights: Tensors) -> Tensor:
-        return losses.alpha_of(weights["parameter"], self.config.entropy_tuning.alpha_type)
+        return losses.alpha_of(weights["parameter"], self.alpha_type)

@@ -30,8 +30,8 @@ from embodied_sac.errors import InputError, RunError, Stopped
 from embodied_sac.launch import job
 from embodied_sac.launch.composition import Composer, output_dir, prepare_hydra, resolve
 from embodied_sac.launch.plan import Job, Plan, is_sweep, job_overrides, results_table
+from embodied_sac.machine import usable_cores
 from embodied_sac.training.folder import RunFolder, differences
-from embodied_sac.training.machine import usable_cores
 
 
 def start(composer: Composer, overrides: Sequence[str]) -> None:

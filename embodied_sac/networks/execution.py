@@ -1,8 +1,5 @@
 """Running a pure update many times over: eagerly, or traced whole and compiled."""
 
-import os
-import shutil
-import sys
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,15 +8,12 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
+from embodied_sac.machine import processor
+from embodied_sac.networks.compiler import Program, compiled
+
 Step = Callable[[Any, Any, Any], tuple[Any, dict[str, Tensor]]]
 """(state, inputs, variant) -> (next state, metrics). State and inputs are trees of tensors; nothing is changed in
 place. The variant is plain Python that selects what the step does, and each one is compiled separately."""
-
-FlatStep = Callable[..., Sequence[Tensor]]
-
-
-class CompileError(RuntimeError):
-    pass
 
 
 @dataclass(frozen=True)
@@ -42,8 +36,10 @@ def has_native_bf16(device: str) -> bool:
     return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
 
 
-def has_compiler() -> bool:
-    return shutil.which(os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")) is not None
+def hardware(device: str) -> str:
+    """What results and compiled code depend on."""
+    cpu = f"{processor()}, {torch.backends.cpu.get_cpu_capability()}"
+    return cpu if device == "cpu" else f"{cpu}, {torch.cuda.get_device_name(device)}"
 
 
 def to_device(tree: Any, device: str) -> Any:
@@ -51,24 +47,31 @@ def to_device(tree: Any, device: str) -> Any:
 
 
 class Scan:
-    """Applies a step to each row of its inputs in turn, carrying the state."""
+    """Applies a step to each row of its inputs in turn, carrying the state.
+
+    The step's `repr` must show everything that its graph depends on.
+    """
 
     def __init__(self, step: Step, backend: Backend) -> None:
         self._step, self._backend = step, backend
-        self._programs: dict[Hashable, FlatStep] = {}
         self._metric_names: dict[Hashable, list[str]] = {}
+        self._programs: dict[Hashable, Program] = {}
 
     def prepare(self, state: Any, inputs: Any, variants: Sequence[Hashable]) -> None:
         """Compile now what `variants` will need. Raises CompileError."""
-        state_leaves, state_tree = pytree.tree_flatten(state)
-        input_leaves, input_tree = pytree.tree_flatten(inputs)
+        backend = self._backend
         for variant in dict.fromkeys(variants):
-            if variant not in self._programs:
-                program = self._flat(variant, state_tree, input_tree)
-                if self._backend.compile:
-                    rows = [leaf[0].to(self._backend.device) for leaf in input_leaves]
-                    program = _compile(program, [*state_leaves, *rows])
-                self._programs[variant] = program
+            if variant in self._programs:
+                continue
+            state_leaves, state_tree = pytree.tree_flatten(state)
+            input_leaves, input_tree = pytree.tree_flatten(inputs)
+            program = self._flat(variant, state_tree, input_tree)
+            if backend.compile:
+                example = [*state_leaves, *(leaf[0].to(backend.device) for leaf in input_leaves)]
+                program(example)  # A library from the cache does not know the names of its metrics.
+                identity = f"{self._step} {variant} {backend} {hardware(backend.device)} {state_tree}"
+                program = compiled(program, example, identity)
+            self._programs[variant] = program
 
     def __call__(self, state: Any, inputs: Any, variants: Sequence[Hashable]) -> tuple[Any, dict[str, Tensor]]:
         """Inputs have a row for each variant. Returns the last state, and each metric from every step that gave it."""
@@ -77,7 +80,7 @@ class Scan:
         columns = [leaf.to(self._backend.device).contiguous().unbind() for leaf in pytree.tree_leaves(inputs)]
         measured: dict[Hashable, list[Tensor]] = {}
         for variant, *row in zip(variants, *columns, strict=True):
-            *leaves, metrics = self._programs[variant](*leaves, *row)
+            *leaves, metrics = self._programs[variant](leaves + row)
             measured.setdefault(variant, []).append(metrics)
 
         series: dict[str, list[Tensor]] = {}
@@ -86,8 +89,8 @@ class Scan:
                 series.setdefault(name, []).append(column)
         return pytree.tree_unflatten(leaves, state_tree), {name: torch.cat(parts) for name, parts in series.items()}
 
-    def _flat(self, variant: Hashable, state_tree: pytree.TreeSpec, input_tree: pytree.TreeSpec) -> FlatStep:
-        def program(*leaves: Tensor) -> list[Tensor]:
+    def _flat(self, variant: Hashable, state_tree: pytree.TreeSpec, input_tree: pytree.TreeSpec) -> Program:
+        def program(leaves: list[Tensor]) -> list[Tensor]:
             state = pytree.tree_unflatten(leaves[: state_tree.num_leaves], state_tree)
             inputs = pytree.tree_unflatten(leaves[state_tree.num_leaves :], input_tree)
             state, metrics = self._step(state, inputs, variant)
@@ -95,17 +98,3 @@ class Scan:
             return [*state_tree.flatten_up_to(state), torch.stack(list(metrics.values())).detach()]
 
         return program
-
-
-def _compile(program: FlatStep, example: list[Tensor]) -> FlatStep:
-    """One graph of forward passes, gradients and optimiser steps, with no guards to check on each call."""
-    from torch._inductor import compile as inductor_compile
-    from torch.fx.experimental.proxy_tensor import make_fx
-
-    # Tensors that are one object here, such as a critic and its first target, must be traced as two.
-    example = [tensor.clone(memory_format=torch.contiguous_format) for tensor in example]
-    graph = make_fx(program)(*example)
-    try:
-        return inductor_compile(graph, example)
-    except Exception as error:
-        raise CompileError(str(error).strip().partition("\n")[0]) from error

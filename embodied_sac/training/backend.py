@@ -3,8 +3,9 @@
 import torch
 
 from embodied_sac.config.schema import Config, require
-from embodied_sac.networks.execution import Backend, has_compiler, has_native_bf16
-from embodied_sac.training.machine import processor, usable_cores
+from embodied_sac.machine import usable_cores
+from embodied_sac.networks.compiler import has_compiler
+from embodied_sac.networks.execution import Backend, has_native_bf16
 
 WORTH_COMPILING = 15_000
 """Updates, from which the time saved repays a compile with a cold cache."""
@@ -31,11 +32,11 @@ def choose_backend(config: Config, earlier: Backend | None, parallel_jobs: int) 
     updates = config.runner.total_steps * config.algorithm.update_epoch // config.env.round_steps
     if config.compile != "auto":
         require(
-            has_compiler() or not config.compile,
+            has_compiler() or not config.compile or earlier,
             "compile is true, but there is no C++ compiler. Install g++, point CXX at one, or use compile=auto.",
         )
         compiled, reason = config.compile, "as asked"
-    elif earlier and (has_compiler() or not earlier.compile):
+    elif earlier:
         compiled, reason = earlier.compile, "as before"
     elif not has_compiler():
         compiled, reason = False, "no C++ compiler was found"
@@ -43,11 +44,6 @@ def choose_backend(config: Config, earlier: Backend | None, parallel_jobs: int) 
         compiled = updates >= WORTH_COMPILING
         reason = f"a {'long' if compiled else 'short'} run of {updates:,} updates"
     return Backend(device, precision, compiled, threads), reason
-
-
-def hardware(device: str) -> str:
-    cpu = f"{processor()}, {torch.backends.cpu.get_cpu_capability()}"
-    return cpu if device == "cpu" else f"{cpu}, {torch.cuda.get_device_name(device)}"
 
 
 def _has_device(device: str) -> bool:

@@ -11,18 +11,18 @@ from typing import Any
 import gymnasium as gym
 import torch
 
-from embodied_sac import files
+from embodied_sac import files, machine
 from embodied_sac.algorithms.learner import Learner
 from embodied_sac.collection.evaluation import MAX_ENVS, evaluate
 from embodied_sac.config.schema import Config, WandbConfig, require
 from embodied_sac.envs.making import MakeEnv, is_simulator, open_env, spaces_of
 from embodied_sac.errors import RunError
-from embodied_sac.networks.execution import Backend, CompileError
+from embodied_sac.networks.compiler import CompileError
+from embodied_sac.networks.execution import Backend, hardware
 from embodied_sac.networks.policy import Actor
-from embodied_sac.replay.buffer import TrajectoryReplayBuffer
 from embodied_sac.spaces import Spaces
-from embodied_sac.training import budget, machine
-from embodied_sac.training.backend import choose_backend, hardware
+from embodied_sac.training import budget
+from embodied_sac.training.backend import choose_backend
 from embodied_sac.training.checkpoints import Checkpoint, Checkpoints
 from embodied_sac.training.display import Display
 from embodied_sac.training.experience import Experience
@@ -113,7 +113,7 @@ class Sitting:
         envs, eval_envs, simulator = self._open_envs()
         spaces = spaces_of(envs[0])
         budget.require_room(config, spaces)
-        backend, why = choose_backend(config, record and Backend(**record.chosen), self.parallel_jobs)
+        backend, why = choose_backend(config, Backend(**record.chosen) if record else None, self.parallel_jobs)
         self._resources.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(backend.threads)
         learner = Learner(config.algorithm, config.model, spaces, backend, config.seed)
@@ -208,7 +208,7 @@ class Sitting:
             self._note_backend(backend)
             if inheritance:
                 inheritance.copy_into(folder)
-                self._buffer: TrajectoryReplayBuffer = open_buffer(config, folder, spaces)
+                self._buffer = open_buffer(config, folder, spaces)
                 span = self._buffer.span
                 record.loaded, record.loaded_steps = [span.start, span.stop], self._buffer.num_transitions
                 record.loaded_episodes = self._buffer.episodes_before(span.stop)

@@ -1,0 +1,95 @@
+"""Compiling a function of tensors, gradients and all, into one library that every later run can load.
+
+A library is built in a scratch folder and renamed into the cache, so a kill cannot leave half of one. Loading it needs
+neither a C++ compiler nor torch's own, which takes seconds to import.
+"""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import sys
+import tempfile
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from embodied_sac.files import publish, sync
+
+Program = Callable[[list[Tensor]], Sequence[Tensor]]
+
+SOURCE_PACKAGES = ("algorithms", "networks")
+
+
+class CompileError(RuntimeError):
+    pass
+
+
+def has_compiler() -> bool:
+    return shutil.which(os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")) is not None
+
+
+def cache_folder() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "embodied-sac"
+    return Path(os.environ.get("EMBODIED_SAC_CACHE") or default)
+
+
+def compiled(program: Program, example: list[Tensor], identity: str) -> Program:
+    """`identity` must differ between any two programs, or machines, that should not share a library."""
+    key = hashlib.sha256(f"{identity} {torch.__version__} {[(t.shape, t.dtype) for t in example]}".encode())
+    for package in SOURCE_PACKAGES:
+        for source in sorted((Path(__file__).parents[1] / package).glob("*.py")):
+            key.update(source.read_bytes())
+    folder = cache_folder() / key.hexdigest()[:32]
+    try:
+        if not folder.exists():
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            # Of parallel jobs, one compiles and the others wait for it.
+            with folder.with_suffix(".lock").open("ab") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                if not folder.exists():
+                    _build(program, example, folder)
+        return _load(folder, example[0].device)
+    except Exception as error:
+        raise CompileError(str(error).strip().partition("\n")[0]) from error
+
+
+def _build(program: Program, example: list[Tensor], folder: Path) -> None:
+    from torch._inductor import aot_compile
+    from torch._inductor.runtime.cache_dir_utils import temporary_cache_dir
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    # Tensors that are one object here, such as a critic and its first target, must be traced as two.
+    example = [tensor.clone(memory_format=torch.contiguous_format) for tensor in example]
+    graph = make_fx(lambda *tensors: [output.contiguous() for output in program(list(tensors))], tracing_mode="fake")(
+        *example
+    )
+    for abandoned in folder.parent.glob(f"{folder.name}.build-*"):
+        shutil.rmtree(abandoned, ignore_errors=True)
+    with tempfile.TemporaryDirectory(prefix=f"{folder.name}.build-", dir=folder.parent) as scratch:
+        built = Path(scratch) / "built"
+        built.mkdir()
+        options = {
+            "aot_inductor.output_path": str(built / "update.so"),
+            "aot_inductor.precompile_headers": False,
+            "cpp_cache_precompile_headers": False,
+        }
+        with temporary_cache_dir(str(Path(scratch) / "inductor")), warnings.catch_warnings(action="ignore"):
+            aot_compile(graph, tuple(example), options=options)
+        for path in built.iterdir():
+            sync(path)
+        publish(built, folder)
+
+
+def _load(folder: Path, device: torch.device) -> Program:
+    runners: Any = torch._C._aoti
+    library = str(folder / "update.so")
+    if device.type == "cpu":
+        runner = runners.AOTIModelContainerRunnerCpu(library, 1)
+    else:
+        runner = runners.AOTIModelContainerRunnerCuda(library, 1, str(device), str(folder))
+    return runner.run
