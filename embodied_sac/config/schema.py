@@ -53,7 +53,8 @@ class EnvConfig:
         for wrapper in self.wrappers:
             require(
                 isinstance(wrapper.get("_target_"), str),
-                f"env.wrappers holds {wrapper!r}, but each item needs a _target_, such as gymnasium.wrappers.ClipAction.",
+                f"env.wrappers holds {wrapper!r}, but each item needs a _target_, as in "
+                "{_target_: gymnasium.wrappers.ClipReward, max_reward: 1}.",
             )
 
     @property

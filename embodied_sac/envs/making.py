@@ -39,7 +39,8 @@ def open_env(config: EnvConfig, make_env: MakeEnv | None, evaluation: bool = Fal
         if make_env is None:
             limit = {"max_episode_steps": config.max_episode_steps} if config.max_episode_steps else {}
             # The checker would warn about the very things that the collector handles or reports.
-            env = gym.make(find_spec(config.id).id, **{"disable_env_checker": True} | kwargs | limit)
+            options: dict[str, Any] = {"disable_env_checker": True} | kwargs | limit
+            env = gym.make(find_spec(config.id).id, **options)
         else:
             env = make_env(**kwargs)
     except (gym.error.DependencyNotInstalled, ImportError) as error:

@@ -49,7 +49,7 @@ class Composer:
         search_path = create_config_search_path(f"pkg://{PACKAGE}")
         if config_dir is not None:
             _refuse_hidden_files(Path(config_dir))
-            search_path.append("command-line", f"file://{os.path.abspath(config_dir)}")
+            search_path.prepend("command-line", f"file://{os.path.abspath(config_dir)}", anchor="schema")
         self.loader = ConfigLoaderImpl(search_path)
 
     def compose(self, overrides: Sequence[str], mode: RunMode = RunMode.RUN) -> DictConfig:
@@ -87,9 +87,12 @@ class Composer:
                     extra = PLUGIN_EXTRAS.get(str(value)) if key.startswith("hydra/") else None
                     advice = f"Install the extra: pip install '.[{extra}]'" if extra else suggest(str(value), options)
                     raise InputError(f"There is no preset {key}={value}. {advice}")
-        elif not key.startswith(("hydra.", "hydra/", *FREE_FORM)) and not self.loader.repository.group_exists(key):
-            if key not in set(keys_of(Config)) and not key.startswith("env.wrappers."):
-                raise unknown_key(key, Config)
+        elif not (
+            key in keys_of(Config)
+            or key.startswith(("hydra.", "hydra/", "env.wrappers.", *FREE_FORM))
+            or self.loader.repository.group_exists(key)
+        ):
+            raise unknown_key(key, Config)
 
     def _refuse_undone_presets(self, composed: DictConfig, overrides: list[Override]) -> None:
         """A user's file is merged after the presets, so it would silently win over one named on the command line."""
@@ -132,8 +135,11 @@ def resolve(composed: DictConfig, run_dir: str) -> Config:
 def show(composed: DictConfig, part: str, resolved: bool) -> str:
     keys = [str(key) for key in composed if part == "all" or (key == "hydra") == (part == "hydra")]
     with _as_input_errors(), _hydra_config(composed):
-        plain: Any = OmegaConf.to_container(composed, resolve=resolved, enum_to_str=True)
-    return yaml.safe_dump({key: plain[key] for key in keys}, sort_keys=False, allow_unicode=True)
+        own = OmegaConf.masked_copy(composed, [key for key in keys if key != "hydra"])
+        plain: Any = OmegaConf.to_container(own, resolve=resolved)
+    # Hydra's own node refers to values that only a running job has.
+    hydra = {"hydra": OmegaConf.to_container(composed.hydra, enum_to_str=True)} if "hydra" in keys else {}
+    return yaml.safe_dump(hydra | plain, sort_keys=False, allow_unicode=True)
 
 
 def output_dir(composed: DictConfig, default_key: str) -> str:
@@ -169,10 +175,10 @@ def _spelled_for_hydra(line: str) -> str:
     key, _, value = line.partition("=")
     if key.startswith(FREE_FORM):
         return f"++{line}"
-    if key in PATH_KEYS and value != "null" and not value.startswith(("'", '"')):
-        # Hydra's grammar has no room for most of the characters in a path, and would read 2027 as a number.
-        if re.fullmatch(r"[\d._e+-]+", value) or re.search(r"[^\w/.,:${}+%@ -]|[^\x00-\x7f]", value):
-            return "{}='{}'".format(key, value.replace("'", r"\'"))
+    # Hydra's grammar has no room for most of the characters in a path, and would read 2027 as a number.
+    needs_quotes = re.fullmatch(r"\d[\d._e+-]*", value) or re.search(r"[^\w/.,:${}+%@ -]", value, re.ASCII)
+    if key in PATH_KEYS and needs_quotes and not value.startswith(("'", '"')):
+        return "{}='{}'".format(key, value.replace("'", r"\'"))
     return line
 
 

@@ -22,12 +22,12 @@ def transitions(steps: Table, observations: Table, numbers: np.ndarray, stop: in
         last = steps.gather(numbers)
 
     both = observations.gather(np.array((first["observation"], last["next_observation"])))
-    parts = {name: np.require(both[name], requirements="CA") for name in both.dtype.names or ()}
+    parts = {name: both[name].copy() for name in both.dtype.names or ()}
     return Batch(
-        observation={name: torch.from_numpy(part[0]) for name, part in parts.items()},
+        observation={name: torch.from_numpy(part[0, ...]) for name, part in parts.items()},
         action=torch.from_numpy(first["action"].copy()),
         reward=torch.from_numpy(reward.astype(np.float32)),
-        next_observation={name: torch.from_numpy(part[1]) for name, part in parts.items()},
+        next_observation={name: torch.from_numpy(part[1, ...]) for name, part in parts.items()},
         terminated=torch.from_numpy(last["terminated"].copy()),
         truncated=torch.from_numpy(last["truncated"].copy()),
         discount=torch.from_numpy(discount),

@@ -80,7 +80,7 @@ def write_shard(folder: Path, block: Block, spaces: Spaces) -> Shard:
 def open_shard(path: Path) -> Shard:
     """Check every byte of the file, and map it."""
     with path.open("rb") as file:
-        checksum = hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()  # type: ignore[arg-type]
+        checksum = hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()
     if checksum != path.name.split(".")[1]:
         with suppress(OSError, KeyError, RuntimeError), h5py.File(path, locking=False) as file:
             require_format(int(file.attrs["format_version"]), FORMAT_VERSION, path)

@@ -25,7 +25,7 @@ class MappedRows:
             raise IndexError("the shards' rows do not follow one another")
         self._origins = offsets - firsts * self._row_size
         extent = (self._origins + (self._stops - 1) * self._row_size).max() + 1
-        lowest = opaque(runs[addresses.argmin()].array)
+        lowest = opaque(runs[int(addresses.argmin())].array)
         self._memory = np.lib.stride_tricks.as_strided(lowest, (extent,), (1,), writeable=False)
 
     def gather(self, numbers: np.ndarray, lowest: int) -> np.ndarray:

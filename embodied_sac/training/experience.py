@@ -8,6 +8,7 @@ import numpy as np
 from embodied_sac.collection.collector import Collector
 from embodied_sac.config.schema import Config
 from embodied_sac.envs.making import forgets_between_episodes
+from embodied_sac.errors import RunError
 from embodied_sac.networks.policy import Actor
 from embodied_sac.randomness import Stream, generator
 from embodied_sac.replay.buffer import TrajectoryReplayBuffer
@@ -55,6 +56,8 @@ class Experience:
             repeatable = len(trajectory.reward) < steps and self._simulator and not isinstance(error, Exception)
             if len(trajectory.reward) and not repeatable:
                 self._buffer.add(trajectory)
+        if isinstance(error, RunError):
+            raise RunError(f"{error} That is step {now.env_steps + trajectory.reward.size + 1:,} of the run.") from None
         if error:
             raise error
         self._stop.check()

@@ -128,7 +128,7 @@ class Loop:
         broken = [name for name, value in measured.items() if not math.isfinite(value)]
         if broken or not is_finite(state):
             raise Diverged(
-                f"The learner diverged after {before.env_steps:,} steps (not finite: {', '.join(broken) or 'weights'}). "
+                f"The learner diverged after {before.env_steps:,} steps: {(broken or ['a weight'])[0]} is not finite. "
                 "The checkpoints and the buffer are untouched. Lower the learning rates, or scale the rewards."
             )
         return state, measured | {

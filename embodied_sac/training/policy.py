@@ -23,7 +23,7 @@ class Policy:
 
     def __call__(self, observation: Any) -> np.ndarray:
         name, part = next(iter(self.spaces.observation.items()))
-        shape = np.shape(named_parts(observation).get(name))
+        shape = np.shape(named_parts(observation).get(name, ()))
         batch = shape[:1] if len(shape) == len(part.shape) + 1 else ()
         rows = self.spaces.empty_observation(*(batch or (1,)))
         try:

@@ -13,7 +13,7 @@ from typing import Any, Self
 from embodied_sac.errors import Stopped
 
 INSIST_AFTER_SECONDS = 1.0
-"""A second signal stops even a deferred section, unless it comes so soon that it is the same request by another route."""
+"""A second signal stops even a deferred section, unless it comes so soon that it is the first one again."""
 
 
 def stop_signals() -> list[signal.Signals]:

@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+
+import toy_envs
+from embodied_sac.collection.evaluation import evaluate
+from embodied_sac.envs.making import spaces_of
+from runs import metrics, same_learner, summary, toy, train
+
+
+def test_success_counts_at_the_last_step_and_at_any_step():
+    class SucceedsEarly(toy_envs.Counter):
+        def step(self, action):
+            *outcome, _ = super().step(action)
+            return *outcome, {"success": self.count[0] == 2}
+
+    envs = [SucceedsEarly(2), SucceedsEarly(5)]
+    scores = evaluate(lambda _: np.zeros((2, 1)), envs, "toy", spaces_of(envs[0]), 0, 3, None)
+    assert scores == pytest.approx(
+        {"return": 3, "return_std": 2**0.5, "length": 3, "success": 2 / 3, "success_once": 1}
+    )
+
+
+@pytest.mark.parametrize(
+    ("overrides", "length"),
+    [
+        (["runner.eval_max_steps=12"], 12),
+        (["env.max_episode_steps=20"], 20),
+        (["env.eval_kwargs.length=4"], 4),
+        ([], 10_000),
+    ],
+)
+def test_an_endless_episode_is_capped(overrides, length):
+    train("run", *toy("Counter", length=-1), "runner.eval_max_steps=null", *overrides)
+    assert summary("run")["eval_return"] == length
+
+
+def test_evaluation_keeps_its_interval_and_does_not_touch_training():
+    train("often", "runner.eval_interval=50", "runner.eval_episodes=3")
+    train("last", "runner.eval_interval=0", "runner.eval_episodes=3")
+    train("never", "runner.eval_episodes=0")
+    assert [row["env_steps"] for row in metrics("often", "eval/return")] == [64, 128]
+    assert metrics("last", "eval/return") == metrics("often", "eval/return")[1:]
+    assert metrics("never", "eval/return") == []
+    assert same_learner("often", "never")

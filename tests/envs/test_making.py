@@ -1,0 +1,75 @@
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import toy_envs
+from embodied_sac import InputError
+from embodied_sac.envs.making import is_simulator, open_env, spaces_of
+from runs import configured, finish, launch, small, stored, summary, toy, train
+
+TASKS = sorted(path.stem for path in (Path(__file__).parents[2] / "conf/env").glob("*.yaml") if path.stem != "gym")
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_every_task_preset_opens_a_simulator(task):
+    config = configured(f"env={task}").env
+    with open_env(config, None) as env:
+        assert is_simulator(config, env)
+        assert spaces_of(env).observation_size == env.observation_space.shape[0]
+        assert config.id.lower().startswith(task.replace("_", ""))
+
+
+def test_kwargs_and_wrappers_reach_the_env():
+    wrapper = "env.wrappers=[{_target_:gymnasium.wrappers.ClipReward,max_reward:0.25}]"
+    train("run", *toy("Counter", length=5), wrapper)
+    assert set(stored("run")["reward"].ravel()) == {0.25}
+    assert summary("run")["eval_return"] == 1.25
+
+
+def test_an_unknown_env_may_be_a_robot_and_is_opened_once(capsys):
+    train("run", *toy("Robot", simulator=False, log="log"))
+    assert Path("log").read_text().split() == ["open", *["step"] * 128, "close"]
+    assert "env.simulator=true" in capsys.readouterr().out
+    with pytest.raises(InputError, match="opened only once"):
+        train("two", *toy("Robot", simulator=False, log="other"), "env.num_envs=2")
+    assert Path("other").read_text().split() == ["open", "close"]
+
+
+@pytest.mark.parametrize(
+    ("attribute", "space", "message"),
+    [
+        ("action_space", gym.spaces.Box(-np.inf, np.inf, (1,)), "finite action bounds"),
+        ("action_space", gym.spaces.Box(0, 3, (1,), int), "continuous actions"),
+        ("observation_space", gym.spaces.Dict(mode=gym.spaces.Text(3)), "'mode' is Text"),
+        ("observation_space", gym.spaces.Box(0, 255, (8, 8, 3), np.uint8), "is an image"),
+    ],
+)
+def test_a_space_that_cannot_be_served_is_refused(attribute, space, message):
+    env = toy_envs.Counter()
+    setattr(env, attribute, space)
+    with pytest.raises(InputError, match=message):
+        train("run", make_env=lambda: env)
+
+
+def test_one_env_object_cannot_serve_as_two():
+    env = toy_envs.Counter()
+    with pytest.raises(InputError, match="same env twice"):
+        train("run", "env.simulator=true", make_env=lambda: env)
+
+
+def test_a_missing_extra_is_named():
+    Path("hidden").mkdir()
+    Path("hidden/mujoco.py").write_text("raise ImportError('No module named mujoco')")
+    status, output = finish(launch("train", *small("env=hopper"), env={"PYTHONPATH": "hidden"}))
+    assert status == 2
+    assert ".[mujoco]" in output
+    assert "Traceback" not in output
+
+
+def test_a_module_in_the_working_folder_can_be_named(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("my_module.py").write_text("import gymnasium, toy_envs\ngymnasium.register('MyRobot-v0', toy_envs.Counter)")
+    assert train("run", "env=gym", "env.id=my_module:MyRobot-v0").summary["train_return"] == 3

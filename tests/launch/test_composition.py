@@ -1,0 +1,148 @@
+from pathlib import Path
+
+import hydra
+import pytest
+import yaml
+
+from embodied_sac import InputError
+from embodied_sac.cli import main
+from embodied_sac.config.parsing import flatten
+from embodied_sac.launch.composition import Composer
+from runs import configured, train
+
+CONF = Path(__file__).parents[2] / "conf"
+USERS_BLOCK = """
+algorithm:
+  update_epoch: 32
+  group_size: 1
+  agg_q: min
+  adv_type: embodied_sac
+  loss_type: embodied_sac
+  loss_agg_func: "token-mean"
+  bootstrap_type: standard
+  tau: 0.01
+  target_update_freq: 1
+  entropy_tuning:
+    alpha_type: softplus
+    initial_alpha: 0.01
+    target_entropy: -4
+    optim:
+      lr: 3.0e-4
+      lr_scheduler: torch_constant
+      clip_grad: 10.0
+  replay_buffer:
+    enable_cache: True
+    cache_size: 6000
+    sample_window_size: 6000
+    min_buffer_size: 2
+"""
+
+
+def presets(group):
+    return sorted(path.stem for path in (CONF / group).glob("*.yaml"))
+
+
+def from_file(text, *overrides):
+    Path("mine.yaml").write_bytes(f"defaults: [config, _self_]\n{text}".encode())
+    return configured(*overrides, config_dir=".", name="mine")
+
+
+def test_the_users_block_is_the_defaults_but_for_its_target_entropy():
+    assert from_file(USERS_BLOCK) == configured("algorithm.entropy_tuning.target_entropy=-4")
+    assert from_file(USERS_BLOCK, "env=hopper", "algorithm=sac").algorithm.replay_buffer.sample_window_size == 6000
+
+
+def test_a_file_saved_on_windows_reads_the_same():
+    text = f"\ufeffdefaults: [config, _self_]  # 注释\n{USERS_BLOCK}".replace("\n", "\r\n").replace("3.0e-4", "3e-4")
+    Path("saved.yaml").write_bytes(text.encode())
+    assert configured(config_dir=".", name="saved") == from_file(USERS_BLOCK)
+
+
+@pytest.mark.parametrize("algorithm", presets("algorithm"))
+def test_every_pair_of_presets_composes_to_what_each_intends(algorithm):
+    for env in presets("env"):
+        config = configured(f"env={env}", f"algorithm={algorithm}")
+        values = flatten(config.to_plain())
+        for group, name in (("env", env), ("algorithm", algorithm)):
+            for key, value in flatten(yaml.safe_load((CONF / group / f"{name}.yaml").read_text()), f"{group}.").items():
+                if not key.endswith("defaults") and "${" not in str(value):
+                    assert values[key] == value
+                    assert values[key.replace("algorithm.hints", "model")] == value
+        hints = config.env.hints
+        assert config.algorithm.replay_buffer.sample_window_size * 32 == hints.replay_steps
+        assert (config.runner.total_steps, config.runner.eval_interval) == (hints.total_steps, hints.eval_interval)
+        assert config.algorithm.update_epoch == 32 * (20 if algorithm in ("redq", "droq") else 1)
+
+
+@pytest.mark.parametrize("envs", [1, 2, 5, 32, 100])
+def test_the_number_of_envs_changes_neither_the_update_ratio_nor_the_window(envs):
+    config = configured("env=hopper", f"env.num_envs={envs}")
+    assert config.algorithm.update_epoch == config.env.round_steps
+    assert 0 <= config.algorithm.replay_buffer.sample_window_size * config.env.round_steps - 1_000_000 < 100
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("algorithm: {entropy_tuning: {alfa_type: exp}}", "Did you mean algorithm.entropy_tuning.alpha_type"),
+        ("learning_rate: 1", "Unknown key learning_rate"),
+        ("seed: [", "mine.yaml"),
+        ("runner:\n\ttotal_steps: 5", "mine.yaml"),
+        ("seed: 1\nseed: 2", "duplicate key seed"),
+    ],
+)
+def test_a_mistake_in_a_file_is_named(text, message):
+    with pytest.raises(InputError, match=message):
+        from_file(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "preset", "key", "value"),
+    [
+        (USERS_BLOCK, "algorithm=redq", "algorithm.update_epoch", 7),
+        ("model: {num_q_heads: 2}", "algorithm=redq", "model.num_q_heads", 7),
+        ("env: {id: Hopper-v5}", "env=pendulum", "env.id", "Ant-v5"),
+    ],
+)
+def test_a_preset_that_a_file_would_undo_is_refused_unless_the_key_is_given_too(text, preset, key, value):
+    with pytest.raises(InputError, match=f"{preset} sets {key}"):
+        from_file(text, preset)
+    assert flatten(from_file(text, preset, f"{key}={value}").to_plain())[key] == value
+
+
+@pytest.mark.parametrize("name", ["config.yaml", "algorithm/sac.yaml"])
+def test_a_file_that_a_packaged_one_would_hide_is_refused(name):
+    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).write_text("seed: 3")
+    with pytest.raises(InputError, match=f"{name} has the name of a packaged config"):
+        configured(config_dir=".")
+
+
+def test_a_users_own_preset_builds_on_a_packaged_one():
+    Path("algorithm").mkdir()
+    Path("algorithm/slow.yaml").write_text("defaults: [sac, _self_]\ntau: 0.001")
+    assert configured("algorithm=slow", config_dir=".").algorithm.tau == 0.001
+
+
+def test_slurm_jobs_that_time_out_are_requeued_unless_the_user_says_otherwise():
+    def limit(*overrides):
+        composed = Composer(None, "config").compose(["hydra/launcher=submitit_slurm", *overrides])
+        return composed.hydra.launcher.max_num_timeout
+
+    assert (limit(), limit("hydra.launcher.max_num_timeout=0")) == (100, 0)
+
+
+@pytest.mark.parametrize("name", ["my runs/é 机器人 (1)", "2027", "it's"])
+def test_any_path_can_be_a_run_dir(name):
+    assert train(name).dir == Path(name).absolute()
+
+
+def test_training_works_inside_another_hydra_application():
+    with hydra.initialize(version_base=None):
+        assert train("run").summary["status"] == "finished"
+
+
+def test_cfg_shows_the_config_without_training(capsys):
+    assert main(["train", "env.num_envs=4", "--cfg", "job", "--resolve"]) == 0
+    assert yaml.safe_load(capsys.readouterr().out)["env"]["rollout_steps"] == 8
+    assert list(Path().iterdir()) == []

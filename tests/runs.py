@@ -1,0 +1,115 @@
+"""Small runs, and ways to look at them."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import embodied_sac
+from embodied_sac.config.parsing import flatten
+from embodied_sac.launch.composition import Composer, resolve
+
+SMALL = [
+    "model.hidden_sizes=[16,16]",
+    "algorithm.batch_size=16",
+    "algorithm.update_epoch=2",
+    "algorithm.random_steps=40",
+    "runner.total_steps=128",
+    "runner.eval_episodes=1",
+    "runner.eval_max_steps=10",
+    "runner.log_interval=0",
+    "logger=none",
+    "device=cpu",
+    "precision=fp32",
+    "threads=1",
+]
+
+
+def small(*overrides):
+    """Later values of a key replace earlier ones."""
+    return list({line.partition("=")[0]: line for line in [*SMALL, *overrides]}.values())
+
+
+def toy(name, simulator=True, **kwargs):
+    lines = ["env=gym", f"env.id=toy_envs:{name}-v0", *(f"env.kwargs.{key}={value}" for key, value in kwargs.items())]
+    return [*lines, "env.simulator=true"] if simulator else lines
+
+
+def configured(*overrides, config_dir=None, name="config"):
+    return resolve(Composer(config_dir, name).compose(overrides), "unused")
+
+
+def train(folder, *overrides, make_env=None):
+    return embodied_sac.train(small(*overrides, f"run_dir={folder}"), make_env)
+
+
+def launch(*arguments, **options):
+    """The real program, in a process group of its own."""
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)} | options.pop("env", {})
+    return subprocess.Popen(
+        [sys.executable, "-m", "embodied_sac", *map(str, arguments)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        env=environment,
+        start_new_session=True,
+        **options,
+    )
+
+
+def finish(process):
+    output, _ = process.communicate(timeout=300)
+    return process.returncode, output
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert process.poll() is None, process.stdout.read()
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def metrics(folder, key="env_steps"):
+    """The rows that have `key`, without what depends on the clock."""
+    rows = map(json.loads, (Path(folder) / "metrics.jsonl").read_text().splitlines())
+    return [{name: value for name, value in row.items() if not name.startswith("time/")} for row in rows if key in row]
+
+
+def summary(folder):
+    return json.loads((Path(folder) / "summary.json").read_text())
+
+
+def checkpoints(folder):
+    return sorted(Path(folder).glob("checkpoints/step-*.pt"))
+
+
+def learner(folder):
+    return flatten(torch.load(checkpoints(folder)[-1], weights_only=True)["learner"])
+
+
+def same_learner(one, other):
+    one, other = learner(one), learner(other)
+    return one.keys() == other.keys() and all(np.array_equal(one[name], other[name]) for name in one)
+
+
+def stored(folder):
+    """The whole buffer of a run, each field `[steps, N, ...]`."""
+    buffer = embodied_sac.TrajectoryReplayBuffer(Path(folder) / "buffer")
+    parts = [flatten(vars(buffer.trajectory(number))) for number in buffer.span]
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def contents(folder):
+    return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def flip_a_byte(path, position=0.7):
+    content = bytearray(path.read_bytes())
+    content[int(len(content) * position)] ^= 0xFF
+    path.write_bytes(content)

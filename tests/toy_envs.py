@@ -1,0 +1,141 @@
+"""Envs whose right answers are known. Importing this module registers them, as in `env.id=toy_envs:Counter-v0`."""
+
+import os
+import time
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.spaces import Box, Dict, Tuple
+
+
+class Counter(gym.Env):
+    """The observation is the number of steps taken, in one array that is rewritten. The reward is 1."""
+
+    def __init__(self, length=3, terminates=False, low=(-1.0,), high=(1.0,)):
+        self.observation_space = Box(-np.inf, np.inf, (1,))
+        self.action_space = Box(np.float32(low), np.float32(high))
+        self.length, self.terminates = length, terminates
+        self.count = np.zeros(1, np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.count[:] = 0
+        return self.count, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.count += 1
+        ends = bool(self.count[0] == self.length)
+        return self.count, 1.0, ends and self.terminates, ends and not self.terminates, {}
+
+
+class Still(Counter):
+    """Always looks the same."""
+
+    def step(self, action):
+        return np.zeros(1, np.float32), *super().step(action)[1:]
+
+
+class Aim(gym.Env):
+    """Shows a point, and pays for an action near it."""
+
+    action_space = Box(-1.0, 1.0, (1,))
+
+    def __init__(self, scale=1.0, offset=0.0, length=7):
+        self.observation_space = Box(-np.inf, np.inf, (1,), np.float64)
+        self.scale, self.offset, self.length = scale, offset, length
+
+    def look(self):
+        self.point = self.np_random.uniform(-0.8, 0.8, 1)
+        return self.point * self.scale + self.offset
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return self.look(), {}
+
+    def step(self, action):
+        self.steps += 1
+        miss = abs(float(action[0] - self.point[0]))
+        return (
+            self.look(),
+            self.offset - self.scale * miss,
+            False,
+            self.steps == self.length,
+            {"is_success": miss < 0.2},
+        )
+
+
+class Nested(Aim):
+    def __init__(self):
+        super().__init__()
+        self.observation_space = Dict(goal=Box(-1, 1, ()), arm=Tuple([Box(-1, 1, (2, 2)), Box(0, 255, (1,), np.uint8)]))
+
+    def look(self):
+        return {"goal": super().look()[0], "arm": (np.eye(2), np.array([7], np.uint8))}
+
+
+class Faulty(Aim):
+    """Goes wrong at its `at`-th step."""
+
+    def __init__(self, fault=None, at=45):
+        super().__init__()
+        self.fault, self.left = fault, at
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        self.left -= 1
+        fault = self.fault if self.left == 0 else None
+        if fault == "raise":
+            raise ConnectionError("the arm is unplugged")
+        if fault == "crash":
+            os._exit(9)
+        if fault == "interrupt":
+            raise KeyboardInterrupt
+        rewards = {"reward": np.inf, "huge": 1e37}
+        return observation * (np.nan if fault == "observation" else 1), rewards.get(fault, reward), *rest
+
+
+class Robot(Aim):
+    """Slow, and writes everything that is asked of it to a file."""
+
+    def __init__(self, log, seconds=0.0):
+        super().__init__()
+        self.log, self.seconds = Path(log), seconds
+        self.note("open")
+
+    def note(self, event):
+        with self.log.open("a") as file:
+            print(event, file=file)
+
+    def step(self, action):
+        time.sleep(self.seconds)
+        self.note("step")
+        return super().step(action)
+
+    def close(self):
+        self.note("close")
+
+
+class Unseeded(Aim):
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=None)
+
+
+class EpisodeBonus(gym.Wrapper):
+    """Keeps state across episodes that shows only from the fifth on."""
+
+    episodes = 0
+
+    def reset(self, **kwargs):
+        self.episodes += 1
+        return super().reset(**kwargs)
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, reward + (self.episodes >= 5), *rest
+
+
+for env in (Counter, Still, Aim, Nested, Faulty, Robot, Unseeded):
+    gym.register(f"{env.__name__}-v0", env)

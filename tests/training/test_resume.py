@@ -1,0 +1,294 @@
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import yaml
+
+import embodied_sac
+import toy_envs
+from embodied_sac import InputError, TrajectoryReplayBuffer, files
+from embodied_sac.cli import main
+from runs import (
+    checkpoints,
+    configured,
+    contents,
+    flip_a_byte,
+    learner,
+    metrics,
+    same_learner,
+    stored,
+    summary,
+    toy,
+    train,
+)
+
+LONG = "runner.total_steps=256"
+OFTEN = "runner.checkpoint_seconds=0"
+REPLAY = "algorithm.replay_buffer"
+
+
+def extend(folder="run", *changes):
+    return embodied_sac.resume(folder, overrides=[LONG, *changes])
+
+
+def assert_same_as_whole(folder="run"):
+    assert same_learner("whole", folder)
+    assert metrics("whole", "updates") == metrics(folder, "updates")
+    assert metrics("whole", "train/return") == metrics(folder, "train/return")
+    assert summary(folder)["exact"]
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        [],
+        ["env=hopper", "env.num_envs=4", "algorithm=sac_fast"],
+        ["algorithm=crossq", "model.critic_hidden_sizes=[8]", "model.renorm_warmup=4"],
+        ["algorithm=droq", "algorithm.update_epoch=7"],
+        [
+            "algorithm=redq",
+            "algorithm.update_epoch=7",
+            f"{REPLAY}.enable_cache=false",
+            f"{REPLAY}.sample_window_size=2",
+        ],
+        [*toy("Aim", length=50), "env.wrappers=[{_target_:toy_envs.EpisodeBonus}]"],
+    ],
+)
+def test_an_extended_run_equals_a_long_one_from_any_checkpoint_or_none(overrides):
+    train("whole", *overrides, LONG)
+    train("run", *overrides, OFTEN)
+    extend()
+    assert_same_as_whole()
+    checkpoints("run")[-1].unlink()
+    extend()
+    assert_same_as_whole()
+    shutil.rmtree("run/checkpoints")
+    extend()
+    assert_same_as_whole()
+    assert metrics("run") == metrics("whole")
+
+
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(capsys):
+    train("whole", LONG)
+    train("run", OFTEN)
+    flip_a_byte(checkpoints("run")[-1], 0.5)
+    assert extend().summary["updates"] == 14
+    assert "step-000000000128.pt is missing or damaged" in capsys.readouterr().out
+    assert_same_as_whole()
+
+
+def test_a_checkpoint_is_never_unpickled():
+    class Trap:
+        def __reduce__(self):
+            return os.mkdir, ("sprung",)
+
+    train("run")
+    torch.save(Trap(), checkpoints("run")[-1])
+    with pytest.warns(UserWarning, match="more than tensors"), pytest.raises(InputError, match="no sound checkpoint"):
+        embodied_sac.load_policy("run")
+    assert not Path("sprung").exists()
+
+
+@pytest.mark.parametrize("what", ["checkpoint", "config"])
+def test_a_newer_format_is_refused(what):
+    train("run")
+    if what == "checkpoint":
+        torch.save({"format_version": 2}, checkpoints("run")[-1])
+    else:
+        config = Path("run/config.yaml")
+        config.write_text(config.read_text().replace("format_version: 1", "format_version: 2"))
+    with pytest.raises(InputError, match="format version 2"):
+        extend()
+
+
+def test_a_copied_run_resumes_without_the_original():
+    train("whole", LONG)
+    train("run")
+    shutil.copytree("run", "copy")
+    shutil.rmtree("run")
+    assert main(["resume", "copy", LONG]) == 0
+    assert_same_as_whole("copy")
+    assert not Path("run").exists()
+
+
+@pytest.mark.parametrize("lost", ["*.h5", "*"])
+def test_missing_shards_are_named_and_nothing_is_touched(lost):
+    train("run")
+    for path in Path("run/buffer").glob(lost):
+        path.unlink()
+    before = contents("run")
+    with pytest.raises(InputError, match="missing: the shards with trajectories 0-3"):
+        extend()
+    assert contents("run") == before
+
+
+@pytest.mark.parametrize("simulator", [True, False])
+def test_a_run_stopped_inside_an_episode_stores_none_too_long_and_repeats_none(simulator):
+    train("run", *toy("Robot", simulator, log="log"), "env.rollout_steps=5", "runner.total_steps=10")
+    Path("log").unlink()
+    run = embodied_sac.resume("run", overrides=["runner.total_steps=30"])
+    data = stored("run")
+    assert np.bincount(data["episode"].ravel()).tolist() == ([7, 7, 7, 7, 2] if simulator else [7, 3, 7, 7, 6])
+    assert len(np.unique(data["observation.state"])) == 30
+    assert {row["train/length"] for row in metrics("run", "train/return")} == {7}
+    assert run.summary["exact"] == simulator
+    if not simulator:
+        assert Path("log").read_text().split() == ["open", *["step"] * 20, "close"]
+
+
+def test_a_simulator_that_does_not_repeat_itself_is_found_out(capsys):
+    train("run", *toy("Unseeded"))
+    assert not extend().summary["exact"]
+    assert "did not repeat its stored steps" in capsys.readouterr().out
+    assert np.bincount(stored("run")["episode"].ravel()).max() == 7
+
+
+def test_without_auto_save_the_learner_goes_on_and_the_run_says_that_its_data_is_gone(capsys):
+    train("run", f"{REPLAY}.auto_save=false")
+    assert not Path("run/buffer").exists()
+    result = extend().summary
+    assert (result["env_steps"], result["updates"], result["exact"]) == (256, 12, False)
+    assert "trajectories are gone" in capsys.readouterr().out
+
+
+def test_training_again_resumes_and_another_config_is_refused_untouched():
+    with pytest.raises(KeyboardInterrupt):
+        train("run", *toy("Faulty", fault="interrupt", at=100), "runner.eval_episodes=0")
+    before = contents("run")
+    with pytest.raises(InputError, match=r"(?s)seed is 0 there and 1 here.*algorithm.tau is 0.01 there and 0.5 here"):
+        train("run", *toy("Faulty", fault="interrupt", at=100), "runner.eval_episodes=0", "algorithm.tau=0.5", "seed=1")
+    assert contents("run") == before
+
+    train("done")
+    before = contents("done")
+    assert train("done").summary["status"] == "finished"
+    assert contents("done") == before
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("algorithm.tau=0.5", "cannot change algorithm.tau"),
+        ("runner.total_steps=50", "has taken 128 steps"),
+        ("runner.total_step=500", "Did you mean runner.total_steps"),
+        ("env=hopper", "only key=value"),
+    ],
+)
+def test_a_resume_refuses_what_it_cannot_change(change, message):
+    train("run")
+    before = contents("run")
+    with pytest.raises(InputError, match=message):
+        embodied_sac.resume("run", overrides=[change])
+    assert contents("run") == before
+
+
+def test_a_folder_with_other_data_is_not_taken_over():
+    Path("run/buffer").mkdir(parents=True)
+    with pytest.raises(InputError, match="holds buffer"):
+        train("run")
+
+
+def test_a_run_has_one_writer():
+    train("run")
+    with files.lock(Path("run")), pytest.raises(InputError, match="in use"):
+        extend()
+
+
+@pytest.mark.parametrize("change", ["precision", "hardware"])
+def test_another_precision_or_machine_ends_exactness_for_good(change, capsys):
+    train("run")
+    if change == "hardware":
+        plain = yaml.safe_load(Path("run/config.yaml").read_text())
+        plain["record"]["hardware"] = "an abacus"
+        Path("run/config.yaml").write_text(yaml.safe_dump(plain))
+    assert not extend("run", *(["precision=bf16"] if change == "precision" else [])).summary["exact"]
+    assert f"not exact: {change} was" in capsys.readouterr().out
+    assert not embodied_sac.resume("run", overrides=["runner.total_steps=300"]).summary["exact"]
+
+
+def test_extending_a_cosine_schedule_leaves_its_past_alone():
+    train("run", "algorithm.critic_optim.lr_scheduler=cosine")
+    past = metrics("run", "updates")
+    extend()
+    shutil.copytree("run", "whole")
+    shutil.rmtree("run/checkpoints")
+    extend()
+    assert_same_as_whole()
+    assert metrics("run", "updates")[:3] == past
+    assert metrics("run", "updates")[3]["train/critic_lr"] == pytest.approx(1.5e-4)
+
+
+def test_a_run_with_make_env_needs_it_again():
+    options = {"make_env": toy_envs.Aim}
+    train("whole", "env.simulator=true", LONG, **options)
+    train("run", "env.simulator=true", **options)
+    with pytest.raises(InputError, match="make_env"):
+        extend()
+    embodied_sac.resume("run", overrides=[LONG], **options)
+    assert_same_as_whole()
+
+
+def test_the_disk_limit_keeps_what_the_older_checkpoint_and_the_open_episode_need():
+    overrides = [f"{REPLAY}.sample_window_size=2", OFTEN, "runner.total_steps=384"]
+    train("whole", *overrides, "runner.total_steps=448")
+    train("run", *overrides, f"{REPLAY}.max_disk_bytes=5000")
+    assert TrajectoryReplayBuffer("run/buffer").span == range(200 // 32, 12)
+    shutil.copytree("run", "ruined")
+    checkpoints("run")[-1].unlink()
+    embodied_sac.resume("run", overrides=["runner.total_steps=448"])
+    assert_same_as_whole()
+    shutil.rmtree("ruined/checkpoints")
+    with pytest.raises(InputError, match="dropped by the disk limit"):
+        embodied_sac.resume("ruined")
+
+
+def test_a_run_starts_from_another_buffer_and_then_needs_it_no_more():
+    train("source", "seed=5")
+    before = contents("source")
+    overrides = [f"{REPLAY}.load_path=source", "algorithm.tau=0.1", "algorithm=sac_fast", OFTEN]
+    train("whole", *overrides, LONG)
+    assert train("run", *overrides).summary["updates"] == 8
+    assert contents("source") == before
+    np.testing.assert_array_equal(stored("run")["action"][:128], stored("source")["action"])
+    assert stored("run")["episode"][127:129, 0].tolist() == [0, 1]
+    assert learner("run")["observations.count"] == 256
+    shutil.rmtree("source")
+    shutil.rmtree("run/checkpoints")
+    extend()
+    assert_same_as_whole()
+
+
+def test_a_run_starts_from_another_runs_networks_alpha_and_normalisers():
+    train("source", "algorithm=sac_fast", "algorithm.entropy_tuning.initial_alpha=0.5")
+    overrides = ["algorithm=sac_fast", "runner.init_from=source", "algorithm.entropy_tuning.alpha_type=exp", "seed=9"]
+    train("run", *overrides, f"{REPLAY}.min_buffer_size=9")
+    theirs, ours = learner("source"), learner("run")
+    for name in ("sac.actor.weights.weight0", "sac.critics.weights.bias1", "sac.targets.weight2"):
+        assert torch.equal(ours[name], theirs[name])
+    parameter = "sac.temperature.weights.parameter"
+    assert ours[parameter].exp() == pytest.approx(torch.nn.functional.softplus(theirs[parameter]))
+    assert ours["observations.count"] == 256
+    assert not ours["sac.actor.mean.weight0"].any()
+    shutil.copytree("run", "whole")
+    shutil.rmtree("source")
+    shutil.rmtree("run/checkpoints")
+    embodied_sac.resume("run")
+    assert_same_as_whole()
+    assert configured(*overrides).algorithm.random_steps == 0
+
+
+@pytest.mark.parametrize("key", ["runner.init_from", f"{REPLAY}.load_path"])
+def test_mismatched_spaces_are_refused_and_both_shown(key):
+    train("source")
+    with pytest.raises(InputError, match=r"(?s)float32\[1\]; action \[1\] in \[-1, 1\].*float32\[3\].*in \[-2, 2\]"):
+        train("run", *toy("Aim"), f"{key}=source")
+    assert not Path("run").exists()
+
+
+def test_another_models_weights_are_refused():
+    train("source")
+    with pytest.raises(InputError, match="Its model differs"):
+        train("run", "runner.init_from=source", "model.num_q_heads=3")
