@@ -14,7 +14,7 @@ from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override
+from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.core.utils import setup_globals
 from hydra.errors import HydraException, OverrideParseException
 from hydra.types import RunMode
@@ -171,6 +171,10 @@ def absolute(path: str) -> str:
     return os.path.abspath(os.path.expanduser(path))
 
 
+def quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
 def _spelled_for_hydra(line: str) -> str:
     key, _, value = line.partition("=")
     if key.startswith(FREE_FORM):
@@ -178,7 +182,7 @@ def _spelled_for_hydra(line: str) -> str:
     # Hydra's grammar has no room for most of the characters in a path, and would read 2027 as a number.
     needs_quotes = re.fullmatch(r"\d[\d._e+-]*", value) or re.search(r"[^\w/.,:${}+%@ -]", value, re.ASCII)
     if key in PATH_KEYS and needs_quotes and not value.startswith(("'", '"')):
-        return "{}='{}'".format(key, value.replace("'", r"\'"))
+        return f"{key}={quoted(value)}"
     return line
 
 

@@ -13,6 +13,7 @@ from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig
 
 from embodied_sac.config.schema import Config, require
+from embodied_sac.errors import RunError
 from embodied_sac.launch.composition import Composer, output_dir, resolve, with_overrides
 from embodied_sac.training.display import Display
 from embodied_sac.training.folder import RunFolder, differences
@@ -126,4 +127,7 @@ def _sit(config: Config, make_env: Callable[..., Any] | None, overrides: list[st
             from embodied_sac.training.sitting import Sitting
         stop.check()
         display = Display(placement.label, bar=placement.parallel_jobs == 1)
-        return Sitting(config, make_env, overrides, placement.parallel_jobs, display, stop, began).run()
+        try:
+            return Sitting(config, make_env, overrides, placement.parallel_jobs, display, stop, began).run()
+        except SystemExit as error:
+            raise RunError(f"The env called sys.exit({error.code!r}).") from error

@@ -20,6 +20,7 @@ from hydra._internal.utils import create_config_search_path
 from hydra.conf import HydraConf
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
+from hydra.core.utils import JobReturn, JobStatus
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 
@@ -28,7 +29,7 @@ from embodied_sac.config.schema import Config, WandbConfig, require
 from embodied_sac.envs.making import find_spec
 from embodied_sac.errors import InputError, RunError, Stopped
 from embodied_sac.launch import job
-from embodied_sac.launch.composition import Composer, output_dir, prepare_hydra, resolve
+from embodied_sac.launch.composition import Composer, output_dir, prepare_hydra, quoted, resolve
 from embodied_sac.launch.plan import Job, Plan, is_sweep, job_overrides, results_table
 from embodied_sac.machine import usable_cores
 from embodied_sac.training.folder import RunFolder, differences
@@ -38,27 +39,23 @@ def start(composer: Composer, overrides: Sequence[str]) -> None:
     master = composer.compose(overrides, RunMode.MULTIRUN)
     master.hydra.mode = RunMode.MULTIRUN
     master.hydra.sweep.dir = output_dir(master, "hydra.sweep.dir")
-    folder, arguments = Path(master.hydra.sweep.dir), list(master.hydra.overrides.task)
+    folder, arguments = Path(master.hydra.sweep.dir), _plain(master.hydra.overrides.task)
     swept = [override.key_or_group for override in composer.parse(arguments) if override.is_sweep_override()]
     require("run_dir" not in swept, "run_dir cannot be swept: it is the sweep's folder, with a subfolder for each job.")
-    is_grid = master.hydra.sweeper._target_.endswith(".BasicSweeper")
-    plan = Plan(_plain(master), _grid(composer, master, folder) if is_grid else None)
+    require(not RunFolder(folder).has_run(), f"run_dir {folder} holds a single run. Name another for the sweep.")
+    if master.hydra.sweeper._target_.endswith(".BasicSweeper"):
+        plan = Plan(_plain(master), _grid(composer, master, folder))
+    else:
+        plan = Plan(_plain(master), None)
+        fixed = [line for line in arguments if line.lstrip("+").partition("=")[0] not in swept]
+        resolve(composer.compose([*_plain(master.hydra.overrides.hydra), *fixed]), "")
     if is_sweep(folder):
         _require_same_jobs(folder, Plan.read(folder), plan)
-    elif not is_grid:
-        resolve(composer.compose([line for line in arguments if line.lstrip("+").split("=")[0] not in swept]), "")
-    require(not RunFolder(folder).has_run(), f"run_dir {folder} holds a single run. Name another for the sweep.")
     plan.write(folder)
-    if is_grid:
+    if plan.jobs:
         _launch(folder, plan, [])
-        return
-    context = HydraContext(composer.loader, Callbacks(master))
-    with _supervised(folder, plan, master, context, []) as stop_file:
-        task = Task(folder, _parallel_jobs(master, master.hydra.sweeper.get("n_jobs", 1)), stop_file, None)
-        sweeper = Plugins.instance().instantiate_sweeper(config=master, hydra_context=context, task_function=task)
-        sweeper.sweep(arguments)
-    for best in folder.glob("optimization_results.yaml"):
-        print(best.read_text(), end="")
+    else:
+        _search(folder, plan, master, HydraContext(composer.loader, Callbacks(master)))
 
 
 def resume(folder: Path, changes: Sequence[str]) -> None:
@@ -91,14 +88,15 @@ class Task:
                 summary = job.resume(folder, self.changes, None, placement)
             else:
                 config = job.changed(_in_sweep(resolve(composed, str(folder.path)), self.sweep), self.changes or [])
-                summary = job.start(config, None, list(hydra.overrides.task), placement)
+                summary = job.start(config, None, _plain(hydra.overrides.task), placement)
         except Stopped:
             return math.nan
-        except (Exception, SystemExit) as error:
+        except Exception as error:
             message = f"{type(error).__name__}: {error}"
             details = message if isinstance(error, InputError | RunError) else traceback.format_exc()
             print(f"[{placement.label}] failed: {details}", file=sys.stderr)
-            if folder.status() not in ("running", "finished"):
+            # A job that failed before it began has not written a summary of its own.
+            if folder.status() != "running" and folder.read_summary().get("status", "failed") == "failed":
                 with suppress(OSError):
                     folder.write_summary(folder.read_summary() | {"status": "failed", "error": message})
             raise RunError(message) from None
@@ -122,8 +120,8 @@ class PlannedConfigs(ConfigLoaderImpl):
 
 def _grid(composer: Composer, master: DictConfig, folder: Path) -> list[Job]:
     """Every job, composed and checked before any starts."""
-    given = [f"{key}={value}" for key, value in (master.hydra.sweeper.params or {}).items()]
-    overrides = composer.parse([*given, *master.hydra.overrides.task])
+    given = [f"{key}={value}" for key, value in (_plain(master.hydra.sweeper)["params"] or {}).items()]
+    overrides = composer.parse([*given, *_plain(master.hydra.overrides.task)])
     for override in overrides:
         require(
             not override.is_sweep_override() or override.is_discrete_sweep(),
@@ -131,7 +129,7 @@ def _grid(composer: Composer, master: DictConfig, folder: Path) -> list[Job]:
         )
     jobs = []
     for number, lines in enumerate(BasicSweeper.split_arguments(overrides, None)[0]):
-        composed = composer.compose([*master.hydra.overrides.hydra, *lines])
+        composed = composer.compose([*_plain(master.hydra.overrides.hydra), *lines])
         composed.hydra.job.num, composed.hydra.job.id = number, str(number)
         name = str(composed.hydra.sweep.subdir)
         config = _in_sweep(resolve(composed, str(folder / name)), folder)
@@ -156,12 +154,29 @@ def _require_same_jobs(folder: Path, stored: Plan, given: Plan) -> None:
     require(not keys, f"{folder} holds a sweep that differs in {', '.join(keys)}. {advice}")
 
 
+def _search(folder: Path, plan: Plan, master: DictConfig, context: HydraContext) -> None:
+    """The sweeper picks the jobs, and each is composed anew from the overrides."""
+    master.hydra.overrides.hydra.append(f"hydra.sweep.dir={quoted(str(folder))}")
+    with _supervised(folder, plan, master, context, []) as stop_file:
+        task = Task(folder, _parallel_jobs(master, master.hydra.sweeper.get("n_jobs", 1)), stop_file, None)
+        sweeper = Plugins.instance().instantiate_sweeper(config=master, hydra_context=context, task_function=task)
+        try:
+            sweeper.sweep([line for line in _plain(master.hydra.overrides.task) if not line.startswith("run_dir=")])
+        except ValueError as error:
+            raise RunError(f"The sweeper gave up: {error}") from error
+        for best in folder.glob("optimization_results.yaml"):
+            print(best.read_text(), end="")
+
+
 def _launch(folder: Path, plan: Plan, changes: list[str]) -> None:
     assert plan.jobs is not None
     for planned in plan.jobs if changes else ():
         job.changed(parse(Config, planned.config), changes)
+    results: list[JobReturn] = []
     master = OmegaConf.create(plan.master)
-    master.hydra = OmegaConf.merge(OmegaConf.structured(HydraConf), master.hydra)
+    schema = OmegaConf.structured(HydraConf)
+    OmegaConf.set_struct(schema, False)
+    master.hydra = OmegaConf.merge(schema, master.hydra)
     master.hydra.sweep.dir = str(folder)
     context = HydraContext(PlannedConfigs(plan.jobs), Callbacks(master))
     done = ("running",) if changes else ("running", "finished")
@@ -176,13 +191,15 @@ def _launch(folder: Path, plan: Plan, changes: list[str]) -> None:
             task = Task(folder, _parallel_jobs(master, size), stop_file, changes)
             launcher = Plugins.instance().instantiate_launcher(hydra_context=context, task_function=task, config=master)
             try:
-                launcher.launch([[f"hydra.sweep.subdir={name}"] for name in batch], initial_job_idx=0)
+                results += launcher.launch([[f"hydra.sweep.subdir={name}"] for name in batch], initial_job_idx=0)
             except Exception as error:
                 # A job that kills its process takes the launcher's pool with it. Those that never began still should.
                 print(f"The launcher lost a job: {error}", file=sys.stderr)
                 unstarted = [name for name in batch if RunFolder(folder / name).status() == "not started"]
                 if len(unstarted) < len(batch) and _launcher(master) != "SlurmLauncher":
                     waiting = unstarted + waiting
+    if any(result.status is JobStatus.FAILED for result in results):
+        raise RunError("Some jobs could not be resumed as asked; their errors are above.")
 
 
 @contextmanager
@@ -239,5 +256,6 @@ def _resume_command(folder: Path, changes: list[str]) -> str:
     return shlex.join(["embodied-sac", "resume", str(folder), *changes])
 
 
-def _plain(master: DictConfig) -> Any:
-    return OmegaConf.to_container(master, enum_to_str=True)
+def _plain(node: Any) -> Any:
+    """Unresolved: an interpolation must take each job's own values."""
+    return OmegaConf.to_container(node, enum_to_str=True)

@@ -46,7 +46,7 @@ def measure(args):
         learning += time.perf_counter() - began
         if args.eval_interval:
             score = mean_return(model, eval_env, args.eval_episodes)
-            curve.append({"env_steps": stop, "seconds": round(start_up + learning, 2), "return": round(score, 1)})
+            curve.append([stop, round(score, 1)])
     return {
         "version": version(distribution),
         "start_up_seconds": start_up,

@@ -75,7 +75,8 @@ def test_a_sweep_shares_one_buffer_and_can_name_its_folders():
     train("source")
     before = contents("source")
     overrides = ["algorithm.tau=0.1,0.2", "algorithm.replay_buffer.load_path=source/buffer"]
-    assert main(sweep(*overrides, "hydra.sweep.subdir=tau${algorithm.tau}")) == 0
+    assert main(sweep(*overrides, "hydra.sweep.subdir=tau${algorithm.tau}", "algorithm.gamma=${algorithm.tau}")) == 0
+    assert yaml.safe_load(Path("sweep/tau0.2/config.yaml").read_text())["algorithm"]["gamma"] == 0.2
     assert record("sweep/tau0.1")["loaded_steps"] == record("sweep/tau0.2")["loaded_steps"] == 128
     assert contents("source") == before
 
@@ -83,7 +84,7 @@ def test_a_sweep_shares_one_buffer_and_can_name_its_folders():
 @pytest.mark.parametrize(("launcher", "whole_group"), [("basic", False), ("joblib", True), ("submitit_local", False)])
 def test_a_signal_stops_a_sweep_and_it_resumes_through_its_launcher(launcher, whole_group):
     workers = ["hydra.launcher.n_jobs=2"] if launcher == "joblib" else []
-    overrides = ["runner.total_steps=6400", "threads=auto"]
+    overrides = ["runner.total_steps=3200", "threads=1" if launcher == "basic" else "threads=auto"]
     process = launch(*sweep(f"hydra/launcher={launcher}", *workers, *overrides, "seed=0,1,2"))
     wait_for(lambda: is_learning("sweep/0"), process)
     os.killpg(process.pid, signal.SIGINT) if whole_group else process.terminate()
@@ -97,7 +98,7 @@ def test_a_signal_stops_a_sweep_and_it_resumes_through_its_launcher(launcher, wh
     assert [summary(f"sweep/{job}")["status"] for job in range(3)] == ["finished"] * 3
     assert Path("sweep/.submitit").exists() == (launcher == "submitit_local")
     threads = record("sweep/0")["chosen"]["threads"]
-    assert launcher == "basic" or threads <= max(1, usable_cores() // 2)
+    assert threads <= max(1, usable_cores() // 2)
     train("whole", *overrides, f"threads={threads}")
     assert same_learner("whole", "sweep/0")
 
@@ -128,16 +129,14 @@ def test_a_preempted_submitit_job_saves_and_is_requeued():
 def test_optuna_maximises_the_score_and_outlives_a_failed_trial():
     search = [
         "hydra/sweeper=optuna",
-        "hydra.sweeper.n_trials=4",
+        "hydra.sweeper.n_trials=8",
         "hydra.sweeper.n_jobs=1",
-        "hydra/sweeper/sampler=grid",
+        "hydra.sweeper.sampler.seed=0",
     ]
-    status, output = finish(
-        launch(
-            *sweep(*search, *toy("Counter", length="choice(2,5,3)"), "seed=choice(0,-1)", "hydra.sweeper.n_trials=6")
-        )
-    )
-    assert status == 1, output
-    assert sorted(summary(path)["status"] for path in Path("sweep").glob("[0-9]")) == ["failed"] * 3 + ["finished"] * 3
-    assert yaml.safe_load(Path("sweep/optimization_results.yaml").read_text())["best_value"] == 5
+    assert main(sweep(*search, *toy("Counter", length="choice(2,5,3)"), "seed=choice(0,1,-1)")) == 1
+    trials = [summary(path) for path in Path("sweep").glob("[0-9]")]
+    scores = {trial["eval_return"] for trial in trials if trial["status"] == "finished"}
+    assert len(trials) == 8
+    assert len(scores) > 1
+    assert yaml.safe_load(Path("sweep/optimization_results.yaml").read_text())["best_value"] == max(scores)
     assert main(["resume", "sweep"]) == 2

@@ -1,0 +1,1 @@
+"""Benchmarks. Each module has `add_arguments(parser)` and `run(arguments)`, and prints a Markdown table."""

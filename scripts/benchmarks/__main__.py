@@ -1,0 +1,12 @@
+import argparse
+
+from benchmarks import buffer, kills, learning, throughput
+
+parser = argparse.ArgumentParser("scripts/benchmark.sh")
+commands = parser.add_subparsers(required=True)
+for module in (throughput, learning, buffer, kills):
+    command = commands.add_parser(module.__name__.rpartition(".")[2], help=module.__doc__.splitlines()[0])
+    module.add_arguments(command)
+    command.set_defaults(run=module.run)
+arguments = parser.parse_args()
+arguments.run(arguments)

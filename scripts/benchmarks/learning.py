@@ -1,0 +1,119 @@
+"""Evaluation returns against steps, and the wall time to SBX's final return.
+
+Each curve is kept in data/curves, and is run only if it is not there. Curves hold no times, so they serve on any
+machine: --timed works wall times out from speeds that it measures side by side.
+"""
+
+import json
+import tempfile
+from importlib.metadata import version
+from itertools import pairwise
+from pathlib import Path
+from statistics import fmean, geometric_mean
+
+from benchmarks.contenders import PEERS, print_table, rows_of, run_all, run_peer, time_ours
+from embodied_sac.launch.composition import Composer
+
+CURVES = Path(__file__).parents[2] / "data" / "curves"
+
+
+def add_arguments(parser):
+    parser.add_argument("contenders", nargs="+", help="sbx, sb3, or one of our algorithm presets")
+    parser.add_argument("--tasks", nargs="+", default=["halfcheetah"], help="env presets")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--steps", type=int, default=50_000)
+    parser.add_argument("--timed", action="store_true", help="also the time to reach SBX's return at --steps")
+    parser.add_argument("--plot", type=Path, help="draw the curves into this file")
+
+
+def env_id(task):
+    return Composer(None, "config").compose([f"env={task}"]).env.id
+
+
+def curve(contender, task, seed, steps):
+    """Pairs of (env steps, mean return of the evaluation episodes)."""
+    path = CURVES / f"{contender}-{task}-{seed}.json"
+    if not path.exists() or json.loads(path.read_text())["curve"][-1][0] < steps:
+        if contender in PEERS:
+            options = ["--env", env_id(task), "--seed", seed, "--steps", steps, "--eval-interval", 10_000]
+            result = run_peer(contender, options, cores=1)
+            source, points = f"{contender} {result['version']}", result["curve"]
+        else:
+            with tempfile.TemporaryDirectory() as scratch:
+                overrides = [f"env={task}", f"algorithm={contender}", f"seed={seed}", f"runner.total_steps={steps}"]
+                interval = f"runner.eval_interval={min(5000, steps // 8)}"
+                run_all([["-m", "embodied_sac", "train", *overrides, interval, f"run_dir={scratch}"]], cores=1)
+                source, points = f"embodied-sac {version('embodied-sac')}", our_curve(Path(scratch))
+        save(path, source, task, points)
+    return [point for point in json.loads(path.read_text())["curve"] if point[0] < steps + 1000]
+
+
+def our_curve(folder):
+    return [[row["env_steps"], round(row["eval/return"], 1)] for row in rows_of(folder, "eval/return")]
+
+
+def save(path, source, task, points):
+    path.parent.mkdir(exist_ok=True)
+    facts = {"source": source, "env": env_id(task), "mujoco": version("mujoco"), "curve": points}
+    path.write_text(json.dumps(facts) + "\n")
+
+
+def steps_to(level, points):
+    """A level is reached at the second of two evaluations in a row that show it."""
+    return next((steps for (_, one), (steps, two) in pairwise(points) if min(one, two) >= level), None)
+
+
+def time_to_level(curves, arguments):
+    rows, shares = [], {}
+    for task in arguments.tasks:
+        level = fmean(points[-1][1] for points in curves["sbx", task])
+        peer = run_peer("sbx", ["--env", env_id(task), "--steps", 1200], cores=1)
+        peer_seconds = peer["start_up_seconds"] + arguments.steps / peer["steps_per_second"]
+        for contender in (name for name in arguments.contenders if name not in PEERS):
+            ours = time_ours([f"env={task}", f"algorithm={contender}", "compile=true"], 2048, cores=1)
+            needed = [steps_to(level, points) for points in curves[contender, task]]
+            seconds = ours["start_up_seconds"] + fmean(n or float("inf") for n in needed) / ours["steps_per_second"]
+            shares.setdefault(contender, []).append(seconds / peer_seconds)
+            reached = ", ".join(f"{steps:,}" if steps else "never" for steps in needed)
+            figures = [
+                f"{level:.0f}",
+                reached,
+                f"{seconds:.0f}",
+                f"{peer_seconds:.0f}",
+                f"{seconds / peer_seconds:.2f}",
+            ]
+            rows.append([task, contender, *figures])
+    rows += [["geometric mean", name, "", "", "", "", f"{geometric_mean(each):.2f}"] for name, each in shares.items()]
+    print_table(["task", "contender", "SBX's return", "steps to it", "our seconds", "SBX's seconds", "share"], rows)
+
+
+def plot(curves, arguments):
+    import matplotlib.pyplot as plt
+
+    tasks = arguments.tasks
+    figure, panels = plt.subplots(1, len(tasks), figsize=(4 * len(tasks), 3), squeeze=False, layout="constrained")
+    for (contender, task), seeds in curves.items():
+        panel, colour = panels[0, tasks.index(task)], f"C{arguments.contenders.index(contender)}"
+        for index, points in enumerate(seeds):
+            panel.plot(*zip(*points, strict=True), color=colour, linewidth=1.2, label=None if index else contender)
+        panel.set(title=env_id(task), xlabel="environment steps")
+    panels[0, 0].set_ylabel("evaluation return, a line per seed")
+    panels[0, 0].legend(frameon=False)
+    figure.savefig(arguments.plot, dpi=90)
+
+
+def run(arguments):
+    curves = {
+        (contender, task): [curve(contender, task, seed, arguments.steps) for seed in arguments.seeds]
+        for task in arguments.tasks
+        for contender in arguments.contenders
+    }
+    rows = []
+    for (contender, task), seeds in curves.items():
+        finals = [points[-1][1] for points in seeds]
+        rows.append([task, contender, f"{fmean(finals):.0f}", ", ".join(f"{final:.0f}" for final in finals)])
+    print_table(["task", "contender", f"mean return at {arguments.steps:,} steps", "each seed"], rows)
+    if arguments.timed:
+        time_to_level(curves, arguments)
+    if arguments.plot:
+        plot(curves, arguments)
