@@ -11,7 +11,7 @@ from embodied_sac.replay.shard import Shard, write_shard
 from embodied_sac.replay.store import shard_names, write_manifest
 from embodied_sac.spaces import Spaces
 
-FLUSH_SECONDS = 3.0
+FLUSH_SECONDS = 2.0
 FLUSH_BYTES = 4 << 20
 WAITING_BYTES = 16 << 20
 MERGED_BYTES = 64 << 20

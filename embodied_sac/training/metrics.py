@@ -61,7 +61,7 @@ class WandbMirror:
         self.write([])
         self._summary = summary
         self._queue.put(None)
-        self._thread.join(timeout=60)
+        self._thread.join(timeout=10 if summary["status"] == "stopped" else 120)
 
     def _work(self) -> None:
         try:

@@ -203,6 +203,7 @@ class Sitting:
                 horizons=[[0, config.runner.total_steps]],
             )
         record = self._record
+        record.simulator = simulator
         with self.stop.deferred():
             folder.summary.unlink(missing_ok=True)
             self._note_backend(backend)

@@ -11,6 +11,7 @@ from statistics import median
 import numpy as np
 
 from benchmarks.contenders import print_table
+from embodied_sac.replay.writer import FLUSH_SECONDS
 from embodied_sac.trajectory import Trajectory
 
 OBSERVATION, ACTION, LENGTH, BATCH = 17, 6, 64, 256
@@ -91,10 +92,10 @@ def writing(scratch):
             began = time.perf_counter()
             with opened(scratch / f"{rate}-{auto_save}", auto_save=auto_save) as buffer:
                 for _ in range(flushes):
-                    add(buffer, 3 * rate // 32, 32)
+                    add(buffer, int(FLUSH_SECONDS * rate / 32), 32)
                     buffer.flush()
             seconds[auto_save] = time.perf_counter() - began
-        rows.append([rate, f"{(seconds[True] - seconds[False]) / (3 * flushes):.2%}"])
+        rows.append([rate, f"{(seconds[True] - seconds[False]) / (FLUSH_SECONDS * flushes):.2%}"])
     print_table(["training at, steps/s", "share of the time that writing and merging take"], rows)
 
 
