@@ -33,8 +33,7 @@ def train(overrides: Sequence[str] = (), make_env: Callable[..., gym.Env] | None
     Raises InputError for a mistake in the config, RunError for a NaN or a full disk, and KeyboardInterrupt after a
     clean stop on a signal.
     """
-    require(not isinstance(overrides, str), f"overrides must be a list, such as [{overrides!r}].")
-    arguments = parse_train_arguments(overrides)
+    arguments = parse_train_arguments(_listed(overrides))
     require(not (arguments.multirun or arguments.cfg), "train() makes one run: -m and --cfg are for the command line.")
     return Run(*job.train(Composer(arguments.config_dir, arguments.config_name), arguments.overrides, make_env))
 
@@ -45,7 +44,7 @@ def resume(
     """Go on with the run in `dir`, as `embodied-sac resume` does. `["runner.total_steps=N"]` extends it."""
     folder = RunFolder(dir)
     require(not is_sweep(folder.path), f"{folder.path} is a sweep. Give one job's folder, or: {folder.resume_command}")
-    return Run(folder.path, job.resume(folder, overrides, make_env))
+    return Run(folder.path, job.resume(folder, _listed(overrides), make_env))
 
 
 def load_policy(dir: str | os.PathLike[str], which: Literal["final", "best"] = "final") -> Policy:
@@ -53,3 +52,8 @@ def load_policy(dir: str | os.PathLike[str], which: Literal["final", "best"] = "
     from embodied_sac.training import policy
 
     return policy.load_policy(RunFolder(dir), which)
+
+
+def _listed(overrides: Sequence[str]) -> list[str]:
+    require(not isinstance(overrides, str), f"overrides must be a list, such as [{overrides!r}].")
+    return list(overrides)

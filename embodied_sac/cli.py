@@ -8,6 +8,7 @@ from importlib import metadata, resources
 from pathlib import Path
 
 from embodied_sac.errors import InputError, RunError, Stopped
+from embodied_sac.files import NO_ROOM
 from embodied_sac.launch.arguments import Parser, parse_train_arguments
 
 EXAMPLES = """examples:
@@ -31,6 +32,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (InputError, RunError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        print(f"error: The disk is full ({error.strerror}). Make room, and repeat the command.", file=sys.stderr)
+        return 1
     except KeyboardInterrupt as interrupt:
         return 128 + (interrupt.number if isinstance(interrupt, Stopped) else signal.SIGINT)
     return 0

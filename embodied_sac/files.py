@@ -1,8 +1,11 @@
 """Writes that survive a kill or a power cut, and locks that end with their process."""
 
+import errno
 import fcntl
 import os
+import tempfile
 import time
+import weakref
 from pathlib import Path
 from typing import BinaryIO
 
@@ -10,6 +13,22 @@ from embodied_sac.errors import InputError
 
 PARTIAL = ".partial"
 LOCK = ".lock"
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+_locks: weakref.WeakSet[BinaryIO] = weakref.WeakSet()
+# A helper process that an env forks would otherwise go on holding the locks of a killed run.
+os.register_at_fork(after_in_child=lambda: [file.close() for file in list(_locks)])
+
+
+def require_writable(folder: Path) -> None:
+    """`folder` need not exist yet, and is not made."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        if error.errno in NO_ROOM:
+            raise
+        raise InputError(f"Cannot write in {folder} ({error.strerror}: {nearest}).") from error
 
 
 def write_atomically(path: Path, content: bytes | memoryview) -> None:
@@ -41,8 +60,10 @@ def sync(path: Path) -> None:
 
 def lock(folder: Path) -> BinaryIO:
     """Become the only writer of `folder`, until the returned file is closed or the process ends."""
+    require_writable(folder)
     folder.mkdir(parents=True, exist_ok=True)
     file = (folder / LOCK).open("ab")
+    _locks.add(file)
     # `is_locked` holds the lock for an instant, which must not turn a writer away.
     for _ in range(5):
         if _acquire(file, fcntl.LOCK_EX):

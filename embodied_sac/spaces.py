@@ -1,7 +1,7 @@
 """What observations and actions look like, with no env in sight."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -22,9 +22,14 @@ def named_parts(observation: Any, name: str = "") -> dict[str, Any]:
     return parts
 
 
+def parts_for(observation: Any, names: Collection[str]) -> dict[str, Any]:
+    """`named_parts`, except that a tuple of numbers serves where one array is expected."""
+    return {"state": observation} if isinstance(observation, tuple) and "state" in names else named_parts(observation)
+
+
 def copy_observation(observation: Any, destination: Observation) -> None:
     """Raises a ValueError that completes the sentence "it returned ..."."""
-    parts = named_parts(observation)
+    parts = parts_for(observation, destination)
     for name, row in destination.items():
         if name not in parts or np.shape(parts[name]) != row.shape:
             found = {key: list(np.shape(part)) for key, part in parts.items()}

@@ -4,6 +4,7 @@ import importlib
 import os
 import pkgutil
 import sys
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -44,18 +45,20 @@ def open_env(config: EnvConfig, make_env: MakeEnv | None, evaluation: bool = Fal
         else:
             env = make_env(**kwargs)
     except (gym.error.DependencyNotInstalled, ImportError) as error:
-        extra = "Install the extra: pip install '.[mujoco]'" if "mujoco" in str(error).lower() else "Install it."
-        raise InputError(f"env.id {config.id} needs a package that is missing ({error}). {extra}") from error
-    except TypeError as error:
-        if "argument" not in str(error):
+        is_mujoco = isinstance(error, gym.error.DependencyNotInstalled) and "mujoco" in str(error).lower()
+        extra = " Install the extra: pip install '.[mujoco]'" if is_mujoco else ""
+        raise InputError(f"env.id {config.id} needs a package that is missing ({error}).{extra}") from error
+    except Exception as error:
+        # Without arguments to blame, the fault is in the env's code, and its traceback says more.
+        if isinstance(error, InputError) or not (kwargs or (isinstance(error, TypeError) and "argument" in str(error))):
             raise
         keys = "env.kwargs and env.eval_kwargs" if evaluation else "env.kwargs"
-        raise InputError(f"The env does not take {keys}, {kwargs}: {error}") from error
+        raise InputError(f"The env cannot be made with {keys} {kwargs}: {_in_a_line(error)}") from error
     if not isinstance(env, gym.Env):
         raise InputError(f"make_env must return one gymnasium.Env, not {type(env).__name__}.")
     try:
         if make_env and config.max_episode_steps:
-            env = gym.wrappers.TimeLimit(env, config.max_episode_steps)
+            env = _with_time_limit(env, config.max_episode_steps)
         for wrapper in config.wrappers:
             env = _wrap(env, wrapper)
     except BaseException:
@@ -88,18 +91,35 @@ def spaces_of(env: gym.Env) -> Spaces:
     action = env.action_space
     if not isinstance(action, gym.spaces.Box) or action.dtype is None or action.dtype.kind != "f":
         raise InputError(f"SAC needs continuous actions (a Box of floats), and this env's action space is {action}.")
-    with np.errstate(over="ignore"):
-        low, high = action.low.astype(np.float32).ravel(), action.high.astype(np.float32).ravel()
-    if not (np.isfinite(low).all() and np.isfinite(high).all()):
+    if not (action.low.size and (np.abs([action.low, action.high]) <= np.finfo(np.float32).max).all()):
         raise InputError(f"SAC needs finite action bounds, and this env's action space is {action}.")
+    low, high = _float32_inside(action.low.ravel(), action.high.ravel())
     parts = {}
     for name, space in sorted(named_parts(_nested(env.observation_space)).items()):
         if not isinstance(space, gym.spaces.Box):
             raise InputError(f"Observation {name!r} is {space}. Allowed: Box, alone or nested in Dict and Tuple.")
+        if 0 in space.shape:
+            raise InputError(f"Observation {name!r} is empty, {space}. Leave it out of the space.")
         if space.dtype == np.uint8 and len(space.shape) == 3:
             raise InputError(f"Observation {name!r} is an image, {space}, and the networks take only vectors.")
         parts[name] = Part.storing(space.shape, np.dtype(space.dtype))
     return Spaces(parts, tuple(map(int, action.shape)), tuple(low.tolist()), tuple(high.tolist()))
+
+
+def _float32_inside(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Actions are float32, whose nearest value to a float64 bound may lie outside it."""
+    low32, high32 = low.astype(np.float32), high.astype(np.float32)
+    return (
+        np.where(low32 < low, np.nextafter(low32, high32), low32),
+        np.where(high32 > high, np.nextafter(high32, low32), high32),
+    )
+
+
+def _with_time_limit(env: gym.Env, steps: int) -> gym.Env:
+    if time_limit(env) is None:
+        return gym.wrappers.TimeLimit(env, steps)
+    env.set_wrapper_attr("_max_episode_steps", steps)
+    return env
 
 
 def _nested(space: gym.Space) -> Any:
@@ -113,9 +133,17 @@ def _wrap(env: gym.Env, wrapper: dict[str, Any]) -> gym.Env:
     target = kwargs.pop("_target_")
     wrap = _import(pkgutil.resolve_name, target, f"env.wrappers names {target}")
     try:
-        return wrap(env, **kwargs)
-    except TypeError as error:
-        raise InputError(f"env.wrappers: {target} does not take {kwargs}: {error}") from error
+        wrapped = wrap(env, **kwargs)
+    except Exception as error:
+        raise InputError(f"env.wrappers: {target} cannot be made with {kwargs}: {_in_a_line(error)}") from error
+    if not isinstance(wrapped, gym.Env):
+        raise InputError(f"env.wrappers: {target} must return a gymnasium.Env, not {type(wrapped).__name__}.")
+    return wrapped
+
+
+def _in_a_line(error: Exception) -> str:
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__}: {error} ({frame.filename}, line {frame.lineno})"
 
 
 def _import(resolve: Callable[[str], Any], name: str, context: str) -> Any:
@@ -124,7 +152,7 @@ def _import(resolve: Callable[[str], Any], name: str, context: str) -> Any:
         sys.path.append(os.getcwd())
     try:
         return resolve(name)
-    except (ImportError, AttributeError) as error:
+    except (ImportError, AttributeError, ValueError) as error:
         raise InputError(
             f"{context}, which cannot be imported from {os.getcwd()} or the Python path: {error}"
         ) from error

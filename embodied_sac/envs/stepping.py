@@ -1,6 +1,8 @@
 """One env behind a checked interface: what it returns is copied out as named arrays, and is finite."""
 
-import math
+import reprlib
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -8,6 +10,9 @@ import numpy as np
 
 from embodied_sac.errors import RunError
 from embodied_sac.spaces import Observation, copy_observation
+
+RESET = ("observation", "info")
+STEP = ("observation", "reward", "terminated", "truncated", "info")
 
 
 class Outcome(NamedTuple):
@@ -29,20 +34,35 @@ class CheckedEnv:
 
     def reset(self, seed: int) -> None:
         self.steps = 0
-        self._take(self.env.reset(seed=seed)[0], "at its reset")
+        observation, _ = self._unpacked(self.env.reset(seed=seed), RESET)
+        self._take(observation, "at its reset")
 
     def step(self, action: np.ndarray) -> Outcome:
         if not np.isfinite(action).all():
             raise RunError(f"The learner diverged: it chose the action {action}, which was not sent to {self.name}.")
-        observation, reward, terminated, truncated, info = self.env.step(action.astype(self._action_dtype))
+        result = self.env.step(action.astype(self._action_dtype))
+        observation, reward, terminated, truncated, info = self._unpacked(result, STEP)
         self.steps += 1
         when = f"at step {self.steps} of its episode"
         self._take(observation, when)
-        reward = float(np.asarray(reward).item())
-        if not math.fabs(reward) < 3e38:
-            raise RunError(f"{self.name} returned the reward {reward} {when}.")
-        success = info.get("is_success", info.get("success"))
-        return Outcome(reward, bool(terminated), bool(truncated), None if success is None else bool(success))
+        success = info.get("is_success", info.get("success")) if info else None
+        return Outcome(
+            self._number(reward, "the reward", when),
+            bool(self._number(terminated, "terminated as", when)),
+            bool(self._number(truncated, "truncated as", when)),
+            None if success is None else bool(self._number(success, "the success", when)),
+        )
+
+    def _unpacked(self, result: Any, names: tuple[str, ...]) -> Any:
+        if isinstance(result, tuple | list) and len(result) == len(names) and isinstance(result[-1], Mapping | None):
+            return result
+        raise RunError(f"{self.name} returned {reprlib.repr(result)}, where Gymnasium has ({', '.join(names)}).")
+
+    def _number(self, value: Any, field: str, when: str) -> float:
+        with suppress(TypeError, ValueError):
+            if abs(number := float(np.asarray(value).item())) < 3e38:
+                return number
+        raise RunError(f"{self.name} returned {field} {value} {when}, and one finite number is needed.")
 
     def _take(self, observation: Any, when: str) -> None:
         try:

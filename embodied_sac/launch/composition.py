@@ -27,6 +27,8 @@ from embodied_sac.errors import InputError, suggest
 from embodied_sac.launch.derived import register_resolvers
 
 PACKAGE = "embodied_sac.conf"
+USER = "command-line"
+DEFAULT_TASK = ("pendulum", "Pendulum-v1")
 GROUPS = ("env", "algorithm", "model", "logger")
 FREE_FORM = ("env.kwargs", "env.eval_kwargs")
 PATH_KEYS = ("run_dir", "algorithm.replay_buffer.load_path", "runner.init_from")
@@ -45,11 +47,11 @@ class Composer:
 
     def __init__(self, config_dir: str | None, config_name: str) -> None:
         prepare_hydra()
-        self._name = config_name
+        self._name, self._dir, self._dir_is_used = config_name, config_dir, False
         search_path = create_config_search_path(f"pkg://{PACKAGE}")
         if config_dir is not None:
             _refuse_hidden_files(Path(config_dir))
-            search_path.prepend("command-line", f"file://{os.path.abspath(config_dir)}", anchor="schema")
+            search_path.prepend(USER, f"file://{os.path.abspath(config_dir)}", anchor="schema")
         self.loader = ConfigLoaderImpl(search_path)
 
     def compose(self, overrides: Sequence[str], mode: RunMode = RunMode.RUN) -> DictConfig:
@@ -62,6 +64,10 @@ class Composer:
             composed = self.loader.load_configuration(self._name, lines, mode, from_shell=True)
             if not all(group in composed for group in GROUPS):
                 raise InputError(f"The config {self._name} must start with `defaults: [config, _self_]`.")
+            if self._dir:
+                self._refuse_overwritten_files(lines, mode)
+            if _is_another_env(composed, parsed):
+                return self.compose(["env=gym", *overrides], mode)
             if presets := self._plugin_presets(composed):
                 given = composed.hydra.overrides
                 composed = self.loader.load_configuration(self._name, [*lines, *presets], mode, from_shell=True)
@@ -72,6 +78,14 @@ class Composer:
     def parse(self, overrides: Sequence[str]) -> list[Override]:
         with _as_input_errors():
             return OverridesParser.create(self.loader).parse_overrides(list(overrides))
+
+    def require_dir_used(self) -> None:
+        """After composing every config that will run."""
+        if self._dir and not self._dir_is_used and not _is_packaged(Path(self._dir)):
+            raise InputError(
+                f"No file in the config folder {self._dir} is used. Name one, as in `-cn mine` for mine.yaml, or "
+                "`algorithm=slow` for algorithm/slow.yaml."
+            )
 
     def _plugin_presets(self, composed: DictConfig) -> list[str]:
         chosen = {f"{kind}_preset": composed.hydra.runtime.choices[f"hydra/{kind}"] for kind in ("launcher", "sweeper")}
@@ -93,6 +107,23 @@ class Composer:
             or self.loader.repository.group_exists(key)
         ):
             raise unknown_key(key, Config)
+
+    def _refuse_overwritten_files(self, lines: list[str], mode: RunMode) -> None:
+        """With `_self_` first in its defaults, a user's file would silently lose to the files that it builds on."""
+        set_in: dict[str, str] = {}
+        for default in self.loader.compute_defaults_list(self._name, lines, mode).defaults:
+            file = self.loader.repository.load_config(str(default.config_path))
+            assert file is not None
+            plain: Any = OmegaConf.to_container(file.config)
+            keys = flatten(plain, f"{default.package}." if default.package else "")
+            if file.provider == USER:
+                set_in |= dict.fromkeys(keys, str(default.config_path))
+                self._dir_is_used = True
+            elif key := next((key for key in keys if key in set_in), None):
+                raise InputError(
+                    f"The config {set_in[key]} sets {key}, but the packaged {default.config_path} comes after it and "
+                    "would undo that. Put `_self_` last in its `defaults`."
+                )
 
     def _refuse_undone_presets(self, composed: DictConfig, overrides: list[Override]) -> None:
         """A user's file is merged after the presets, so it would silently win over one named on the command line."""
@@ -175,6 +206,14 @@ def quoted(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
 
 
+def _is_another_env(composed: DictConfig, overrides: list[Override]) -> bool:
+    """An id given without a preset must not inherit the default task's run length."""
+    named = [override.key_or_group for override in overrides]
+    preset, env_id = DEFAULT_TASK
+    is_default = "env" not in named and composed.hydra.runtime.choices.get("env") == preset
+    return is_default and ("env.id" in named or composed.env.get("id") != env_id)
+
+
 def _spelled_for_hydra(line: str) -> str:
     key, _, value = line.partition("=")
     if key.startswith(FREE_FORM):
@@ -192,11 +231,15 @@ def _refuse_hidden_files(config_dir: Path) -> None:
         raise InputError(f"The config folder {config_dir} does not exist.")
     packaged = Path(str(resources.files(PACKAGE)))
     for name in (path.relative_to(packaged) for path in packaged.rglob("*.yaml")):
-        if (config_dir / name).exists() and not config_dir.samefile(packaged):
+        if (config_dir / name).exists() and not _is_packaged(config_dir):
             raise InputError(
                 f"{config_dir / name} has the name of a packaged config, and would be ignored. Rename it, for example "
                 f"to my_{name.name}, and start it with `defaults: [{name.stem}, _self_]`."
             )
+
+
+def _is_packaged(config_dir: Path) -> bool:
+    return config_dir.samefile(str(resources.files(PACKAGE)))
 
 
 @contextmanager

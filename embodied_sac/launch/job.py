@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -53,15 +53,14 @@ ALONE = Placement()
 
 def train(composer: Composer, overrides: Sequence[str], make_env: Callable[..., Any] | None) -> tuple[Path, Summary]:
     """One run, as a Hydra job so that the `hydra` node's callbacks and settings apply."""
-    composed = composer.compose(overrides)
+    composed = composer.compose([*overrides, "env.id=null"] if make_env else overrides)
+    composer.require_dir_used()
     require(
         composed.hydra.mode != RunMode.MULTIRUN, "hydra.mode is MULTIRUN: start a sweep with `embodied-sac train -m`."
     )
     path = composed.hydra.run.dir = output_dir(composed, "hydra.run.dir")
     composed.hydra.mode = RunMode.RUN
     config = resolve(composed, path)
-    if make_env:
-        config = replace(config, env=replace(config.env, id=None))
     folder = RunFolder(path)
     if not folder.has_run():
         folder.require_free()

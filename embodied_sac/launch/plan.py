@@ -19,6 +19,13 @@ class Job:
     overrides: list[str]
     config: dict[str, Any]
 
+    def is_waiting(self, sweep: Path) -> bool:
+        """Also if it had finished before the sweep was extended."""
+        run = RunFolder(sweep / self.name)
+        if (status := run.status()) == "finished":
+            return run.read_summary()["env_steps"] < self.config["runner"]["total_steps"]
+        return status != "running"
+
 
 @dataclass(frozen=True)
 class Plan:

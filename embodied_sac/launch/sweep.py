@@ -28,10 +28,12 @@ from embodied_sac.config.parsing import parse
 from embodied_sac.config.schema import Config, WandbConfig, require
 from embodied_sac.envs.making import find_spec
 from embodied_sac.errors import InputError, RunError, Stopped
+from embodied_sac.files import require_writable
 from embodied_sac.launch import job
 from embodied_sac.launch.composition import Composer, output_dir, prepare_hydra, quoted, resolve
 from embodied_sac.launch.plan import Job, Plan, is_sweep, job_overrides, results_table
 from embodied_sac.machine import usable_cores
+from embodied_sac.replay.store import find_buffer
 from embodied_sac.training.folder import RunFolder, differences
 
 
@@ -43,6 +45,7 @@ def start(composer: Composer, overrides: Sequence[str]) -> None:
     swept = [override.key_or_group for override in composer.parse(arguments) if override.is_sweep_override()]
     require("run_dir" not in swept, "run_dir cannot be swept: it is the sweep's folder, with a subfolder for each job.")
     require(not RunFolder(folder).has_run(), f"run_dir {folder} holds a single run. Name another for the sweep.")
+    require_writable(folder)
     if master.hydra.sweeper._target_.endswith(".BasicSweeper"):
         plan = Plan(_plain(master), _grid(composer, master, folder))
     else:
@@ -62,6 +65,11 @@ def resume(folder: Path, changes: Sequence[str]) -> None:
     prepare_hydra()
     plan = Plan.read(folder)
     require(plan.jobs, f"{folder} is not a grid sweep, so it cannot be resumed as a whole. Its jobs can, one by one.")
+    require_writable(folder)
+    if changes:
+        jobs = [replace(j, config=job.changed(parse(Config, j.config), changes).to_plain()) for j in plan.jobs or ()]
+        plan = replace(plan, jobs=jobs)
+        plan.write(folder)
     _launch(folder, plan, list(changes))
 
 
@@ -84,11 +92,15 @@ class Task:
         if self.stop_file.exists() or folder.status() == "running":
             return math.nan
         try:
+            config = _in_sweep(resolve(composed, str(folder.path)), self.sweep)
             if self.changes is not None and folder.has_run():
-                summary = job.resume(folder, self.changes, None, placement)
+                total = max(config.runner.total_steps, folder.read()[0].runner.total_steps)
+                summary = job.resume(folder, [f"runner.total_steps={total}", *self.changes], None, placement)
             else:
-                config = job.changed(_in_sweep(resolve(composed, str(folder.path)), self.sweep), self.changes or [])
                 summary = job.start(config, None, _plain(hydra.overrides.task), placement)
+            scores = [summary[key] for key in ("eval_return", "train_return") if summary[key] is not None]
+            if not scores and self.changes is None:
+                raise RunError("The trial has no score: it was not evaluated, and no training episode ended.")
         except Stopped:
             return math.nan
         except Exception as error:
@@ -100,7 +112,7 @@ class Task:
                 with suppress(OSError):
                     folder.write_summary(folder.read_summary() | {"status": "failed", "error": message})
             raise RunError(message) from None
-        return next((summary[key] for key in ("eval_return", "train_return") if summary[key] is not None), math.nan)
+        return scores[0] if scores else math.nan
 
 
 class PlannedConfigs(ConfigLoaderImpl):
@@ -133,10 +145,21 @@ def _grid(composer: Composer, master: DictConfig, folder: Path) -> list[Job]:
         composed.hydra.job.num, composed.hydra.job.id = number, str(number)
         name = str(composed.hydra.sweep.subdir)
         config = _in_sweep(resolve(composed, str(folder / name)), folder)
-        find_spec(config.env.id)
+        _require_sources(config)
         jobs.append(Job(name, lines, config.to_plain()))
+    composer.require_dir_used()
     require(len({planned.name for planned in jobs}) == len(jobs), "hydra.sweep.subdir gives two jobs the same folder.")
     return jobs
+
+
+def _require_sources(config: Config) -> None:
+    """That what a job names exists. Whether it fits is known only once the job has opened its env."""
+    find_spec(config.env.id)
+    if not RunFolder(config.run_dir).has_run():
+        if config.algorithm.replay_buffer.load_path:
+            find_buffer(Path(config.algorithm.replay_buffer.load_path))
+        if config.runner.init_from:
+            RunFolder(config.runner.init_from).read()
 
 
 def _in_sweep(config: Config, folder: Path) -> Config:
@@ -170,8 +193,6 @@ def _search(folder: Path, plan: Plan, master: DictConfig, context: HydraContext)
 
 def _launch(folder: Path, plan: Plan, changes: list[str]) -> None:
     assert plan.jobs is not None
-    for planned in plan.jobs if changes else ():
-        job.changed(parse(Config, planned.config), changes)
     results: list[JobReturn] = []
     master = OmegaConf.create(plan.master)
     schema = OmegaConf.structured(HydraConf)
@@ -179,8 +200,7 @@ def _launch(folder: Path, plan: Plan, changes: list[str]) -> None:
     master.hydra = OmegaConf.merge(schema, master.hydra)
     master.hydra.sweep.dir = str(folder)
     context = HydraContext(PlannedConfigs(plan.jobs), Callbacks(master))
-    done = ("running",) if changes else ("running", "finished")
-    waiting = [planned.name for planned in plan.jobs if RunFolder(folder / planned.name).status() not in done]
+    waiting = [planned.name for planned in plan.jobs if planned.is_waiting(folder)]
 
     with _supervised(folder, plan, master, context, changes) as stop_file:
         while waiting and not stop_file.exists():

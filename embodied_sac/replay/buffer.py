@@ -11,7 +11,7 @@ import numpy as np
 from embodied_sac.errors import InputError
 from embodied_sac.replay.layout import TABLES, Block, Rows, pack, row_types, select, spaces_of, unpack
 from embodied_sac.replay.sampling import transitions
-from embodied_sac.replay.store import survey
+from embodied_sac.replay.store import is_run, survey
 from embodied_sac.replay.table import Table
 from embodied_sac.replay.writer import Writer
 from embodied_sac.spaces import Spaces, named_parts
@@ -19,7 +19,8 @@ from embodied_sac.trajectory import Batch, Trajectory
 
 
 class TrajectoryReplayBuffer:
-    """Opens the buffer in the folder `path`, or starts one there. Nothing is written before the first `add`.
+    """Opens the buffer in the folder `path`, or starts one there. Nothing is written before the first `add`. Given a
+    run's folder, it opens that run's buffer, which only the run itself may add to.
 
     Batches come uniformly from the transitions of the newest `sample_window_size` trajectories (0: all). The newest
     `cache_size` (None: the window) are also kept in memory, up to `cache_bytes`; that changes speed, never batches.
@@ -45,7 +46,11 @@ class TrajectoryReplayBuffer:
         for name, size in sizes.items():
             if not isinstance(size, int | np.integer) or size < 0:
                 raise InputError(f"{name} must be a whole number, 0 or more, not {size!r}.")
-        self.path = Path(path).absolute()
+        if max_disk_bytes and not (sample_window_size and auto_save):
+            raise InputError("max_disk_bytes drops saved data outside the window: it needs auto_save and a window.")
+        path = Path(os.path.abspath(path))
+        self.path = path / "buffer" if is_run(path) else path
+        self.read_only = self.path.name == "buffer" and is_run(self.path.parent)
         self.spaces = spaces
         self.retain_from: int | None = None
         """If set, the disk limit also spares the trajectories from this one on."""
@@ -94,6 +99,11 @@ class TrajectoryReplayBuffer:
 
     def add(self, trajectory: Trajectory) -> None:
         """Append a trajectory; it is durable within 5 s. One that does not fit, or is not finite, is refused whole."""
+        if self.read_only and self._auto_save:
+            raise InputError(
+                f"{self.path} is a run's log, which must hold only what the run did. To add to a copy of it: "
+                "embodied-sac buffer salvage RUN NEW_BUFFER"
+            )
         with self._mutex:
             spaces = self.spaces or spaces_of(trajectory)
             block = pack(trajectory, self._types if self._tables else row_types(spaces), self._newest)
@@ -113,8 +123,12 @@ class TrajectoryReplayBuffer:
     def add_episode(self, observations: Any, actions: Any, rewards: Any, terminated: bool = False) -> None:
         """Append an episode of T steps as one trajectory: T + 1 observations (an array, or a dict of arrays), and T
         actions in the env's own units. An episode that did not terminate counts as truncated."""
-        parts = {name: np.asarray(part)[:, None] for name, part in named_parts(observations).items()}
+        if np.ndim(rewards) != 1 or not len(rewards):
+            raise InputError(f"rewards has shape {list(np.shape(rewards))}; [T] is needed, with T >= 1.")
         reward = np.asarray(rewards)[:, None]
+        if np.shape(actions)[:1] != (len(reward),):
+            raise InputError(f"{len(reward)} rewards need as many actions, not the shape {list(np.shape(actions))}.")
+        parts = {name: np.atleast_1d(part)[:, None] for name, part in named_parts(observations).items()}
         for name, part in parts.items():
             if len(part) != len(reward) + 1:
                 raise InputError(f"{len(reward)} rewards need {len(reward) + 1} observations; {name} has {len(part)}.")

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from embodied_sac.errors import InputError
-from embodied_sac.files import PARTIAL, publish, readable_size
+from embodied_sac.files import PARTIAL, publish, readable_size, require_writable
 from embodied_sac.replay.buffer import TrajectoryReplayBuffer
 from embodied_sac.replay.layout import select, unpack
 from embodied_sac.replay.shard import FORMAT_VERSION
@@ -42,12 +42,16 @@ def salvage(source: Path, destination: Path) -> str:
     if not found.shards:
         raise InputError(f"{found.folder} has no sound shard.")
     partial = destination.with_name(destination.name + PARTIAL)
+    require_writable(partial)
     shutil.rmtree(partial, ignore_errors=True)
-    with TrajectoryReplayBuffer(partial, cache_size=0, spaces=found.shards[-1].spaces) as buffer:
-        for shard in found.shards:
-            for number in shard.span:
-                buffer.add(unpack(select(shard.read, number)))
-    publish(partial, destination)
+    try:
+        with TrajectoryReplayBuffer(partial, cache_size=0, spaces=found.shards[-1].spaces) as buffer:
+            for shard in found.shards:
+                for number in shard.span:
+                    buffer.add(unpack(select(shard.read, number)))
+        publish(partial, destination)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
     left_out = [f"  {problem}" for problem in found.problems]
     return "\n".join([f"{destination} holds {_contents(survey(destination))}.", *left_out])
 

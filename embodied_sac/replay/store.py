@@ -33,15 +33,14 @@ class Survey:
 
 
 def damage_report(folder: Path, problems: list[str]) -> str:
-    return "\n".join(
-        [
-            f"The buffer {folder} is not whole:",
-            *(f"  {problem}" for problem in problems),
-            "Put the files back from a copy, or go on with what is sound:",
-            f"  embodied-sac buffer salvage {shlex.quote(str(folder))} NEW_BUFFER",
-            "  embodied-sac train ... algorithm.replay_buffer.load_path=NEW_BUFFER [runner.init_from=OLD_RUN]",
-        ]
-    )
+    advice = [
+        "Put the files back from a copy, or go on with what is sound:",
+        f"  embodied-sac buffer salvage {shlex.quote(str(folder))} NEW_BUFFER",
+        "  embodied-sac train ... algorithm.replay_buffer.load_path=NEW_BUFFER [runner.init_from=OLD_RUN]",
+    ]
+    if not shard_names(folder):
+        advice = ["Put the files back from a copy, or start a new run: embodied-sac train ... [runner.init_from=OLD_RUN]"]
+    return "\n".join([f"The buffer {folder} is not whole:", *(f"  {problem}" for problem in problems), *advice])
 
 
 def missing(first: int, stop: int) -> str:
@@ -51,9 +50,17 @@ def missing(first: int, stop: int) -> str:
 def find_buffer(path: Path) -> Path:
     """`path` if it is a buffer, or its buffer if it is a run."""
     for folder in (path, path / "buffer"):
-        if (folder / MANIFEST).is_file() or shard_names(folder):
+        if is_buffer(folder):
             return folder
     raise InputError(f"{path} is neither a buffer nor a run that has stored one.")
+
+
+def is_buffer(folder: Path) -> bool:
+    return (folder / MANIFEST).is_file() or bool(shard_names(folder))
+
+
+def is_run(folder: Path) -> bool:
+    return (folder / "config.yaml").is_file() and (folder / "metrics.jsonl").is_file()
 
 
 def shard_names(folder: Path) -> dict[str, range]:

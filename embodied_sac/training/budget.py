@@ -46,6 +46,17 @@ def describe(config: Config, spaces: Spaces) -> list[str]:
     ]
 
 
+def surprises(config: Config, loaded: int) -> list[str]:
+    """Settings that are allowed, but seldom meant. `loaded` trajectories precede the run's own."""
+    replay, key, lines = config.algorithm.replay_buffer, "algorithm.replay_buffer", []
+    if loaded + math.ceil(config.runner.total_steps / config.env.round_steps) < replay.min_buffer_size:
+        lines.append(f"This run only collects: it ends before {key}.min_buffer_size is reached.")
+    wanted = min(config.env.hints.replay_steps, config.runner.total_steps)
+    if 0 < replay.sample_window_size * config.env.round_steps < wanted:
+        lines.append(f"{key}.sample_window_size is below the {wanted:,} transitions that this task's preset keeps.")
+    return lines
+
+
 def _trajectory_bytes(config: Config, spaces: Spaces) -> int:
     sizes = {name: row_type.itemsize for name, row_type in row_types(spaces).items()}
     return sizes["trajectories"] + config.env.round_steps * (sizes["steps"] + sizes["observations"])

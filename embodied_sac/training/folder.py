@@ -12,7 +12,7 @@ import yaml
 from embodied_sac.config.parsing import flatten, parse
 from embodied_sac.config.schema import Config
 from embodied_sac.errors import InputError, require_format
-from embodied_sac.files import is_locked, write_atomically
+from embodied_sac.files import is_locked, require_writable, write_atomically
 
 FORMAT_VERSION = 1
 
@@ -58,13 +58,14 @@ class RunFolder:
 
     def require_free(self) -> None:
         """For a new run, which must not take over another's files."""
-        if self.path.exists() and not self.path.is_dir():
-            raise InputError(f"run_dir {self.path} is a file.")
+        require_writable(self.path)
         for path in (self.metrics, self.buffer, self.checkpoints, self.path / "sweep.json"):
             if path.exists():
                 raise InputError(f"run_dir {self.path} holds {path.name}, but no run's config.yaml. Name another.")
 
     def read(self) -> tuple[Config, Record]:
+        if self.path.is_file():
+            raise InputError(f"{self.path} is a file. Give the run's folder, which has config.yaml in it.")
         if not self.has_run():
             raise InputError(
                 f"{self.path} is not a run: it has no config.yaml. If it was killed as it began, train again."

@@ -4,6 +4,7 @@ A round changes nothing until it ends by replacing `now`. So it may be stopped a
 """
 
 import math
+import shlex
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -129,7 +130,9 @@ class Loop:
         if broken or not is_finite(state):
             raise Diverged(
                 f"The learner diverged after {before.env_steps:,} steps: {(broken or ['a weight'])[0]} is not finite. "
-                "The checkpoints and the buffer are untouched. Lower the learning rates, or scale the rewards."
+                "The checkpoints and the buffer are untouched, and a resume would diverge again. Start a new run with "
+                "lower learning rates or algorithm.normalize_rewards=true, and keep the data with "
+                f"algorithm.replay_buffer.load_path={shlex.quote(self.config.run_dir)}"
             )
         return state, measured | {
             "target_entropy": self.learner.target_entropy,

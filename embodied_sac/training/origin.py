@@ -5,17 +5,28 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+import numpy as np
+
 from embodied_sac.algorithms.learner import Learner
 from embodied_sac.algorithms.sac import State
 from embodied_sac.collection.episodes import Episodes
-from embodied_sac.config.schema import Config
+from embodied_sac.config.schema import Config, require
 from embodied_sac.errors import InputError
 from embodied_sac.replay.buffer import TrajectoryReplayBuffer
-from embodied_sac.replay.store import Survey, adopt, damage_report, find_buffer, missing, survey
+from embodied_sac.replay.store import Survey, adopt, damage_report, find_buffer, is_buffer, missing, survey
 from embodied_sac.spaces import Spaces
 from embodied_sac.training.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
-from embodied_sac.training.folder import Record, RunFolder
+from embodied_sac.training.folder import Record, RunFolder, differences
 from embodied_sac.training.policy import chosen_checkpoint
+
+MEANING_OF_WEIGHTS = (
+    "model.activation",
+    "model.num_q_heads",
+    "model.critic_layer_norm",
+    "model.normalize_observations",
+    "algorithm.normalize_rewards",
+    "algorithm.q_head_type",
+)
 
 
 @dataclass(frozen=True)
@@ -32,8 +43,7 @@ class Inheritance:
         if load_path := config.algorithm.replay_buffer.load_path:
             try:
                 data = survey(find_buffer(Path(load_path))).require_sound()
-                for shard in data.shards[-1:]:
-                    spaces.require_same(shard.spaces, "the env", "the buffer")
+                _require_usable(data, spaces)
             except InputError as error:
                 raise InputError(f"algorithm.replay_buffer.load_path cannot be used. {error}") from error
         if config.runner.init_from:
@@ -41,19 +51,36 @@ class Inheritance:
                 source = RunFolder(config.runner.init_from)
                 source_config, source_record = source.read()
                 spaces.require_same(Spaces.from_plain(source_record.spaces), "the env", "that run")
-                if source_config.model.activation != config.model.activation:
-                    raise InputError(f"It has model.activation={source_config.model.activation}.")
+                for key, (theirs, ours) in differences(source_config, config).items():
+                    require(key not in MEANING_OF_WEIGHTS, f"Its model differs: {key} is {theirs} there, {ours} here.")
                 state = chosen_checkpoint(source, "final").learner
                 weights = learner.warm_started(state, source_config.algorithm.entropy_tuning.alpha_type)
             except InputError as error:
                 raise InputError(f"runner.init_from cannot be used. {error}") from error
         return cls(data, weights)
 
-    def copy_into(self, folder: RunFolder) -> None:
-        if self.data and not folder.buffer.exists():
-            adopt(self.data, folder.buffer)
+    def copy_into(self, folder: RunFolder, auto_save: bool) -> None:
+        """A run that saves has a buffer from its start, if only an empty one, so that losing it whole is noticed."""
+        if (self.data or auto_save) and not folder.buffer.exists():
+            adopt(self.data or Survey(folder.buffer), folder.buffer)
         if self.weights:
             write_checkpoint(folder.initial, Checkpoint(self.weights, Episodes.none_yet(0), 0))
+
+
+def _require_usable(data: Survey, spaces: Spaces) -> None:
+    require(data.shards, f"{data.folder} is empty.")
+    spaces.require_same(data.shards[-1].spaces, "the env", "the buffer")
+    low, high = np.array(spaces.action_low), np.array(spaces.action_high)
+    # A buffer that was filled by hand does not know its bounds. The slack is for rounding.
+    slack = 1e-5 * np.maximum(np.abs(low), np.abs(high))
+    for shard in (shard for shard in data.shards if shard.spaces.action_low is None):
+        steps = shard.block["steps"].array
+        actions = steps["action"].reshape(len(steps), -1)
+        for row in np.flatnonzero(((actions < low - slack) | (actions > high + slack)).any(1))[:1]:
+            raise InputError(
+                f"Its episode {steps['episode'][row]} has the action {actions[row]} at step {steps['step'][row]}, "
+                f"outside the bounds of the env: {spaces}."
+            )
 
 
 def open_buffer(config: Config, folder: RunFolder, spaces: Spaces) -> TrajectoryReplayBuffer:
@@ -67,7 +94,7 @@ def open_buffer(config: Config, folder: RunFolder, spaces: Spaces) -> Trajectory
         max_disk_bytes=replay.max_disk_bytes,
         spaces=spaces,
     )
-    buffer.retain_from = 0
+    buffer.read_only, buffer.retain_from = False, 0
     return buffer
 
 
@@ -101,6 +128,8 @@ def require_history(config: Config, record: Record, buffer: TrajectoryReplayBuff
     position = saved.trajectories if saved and replay.auto_save else record.loaded[1]
     if stored.stop < position:
         raise InputError(damage_report(buffer.path, [missing(stored.stop, position)]))
+    if replay.auto_save and not is_buffer(buffer.path):
+        raise InputError(damage_report(buffer.path, ["missing: all of it"]))
     needed = max(record.loaded[0], position - replay.sample_window_size if replay.sample_window_size else 0)
     if stored.start > needed:
         raise InputError(damage_report(buffer.path, [f"{missing(needed, stored.start)}, dropped by the disk limit"]))

@@ -9,7 +9,7 @@ from embodied_sac.algorithms.learner import Learner
 from embodied_sac.errors import InputError
 from embodied_sac.networks.execution import Backend
 from embodied_sac.networks.policy import Actor
-from embodied_sac.spaces import Spaces, copy_observation, named_parts
+from embodied_sac.spaces import Spaces, copy_observation, parts_for
 from embodied_sac.training.checkpoints import Checkpoint, Checkpoints, read_checkpoint
 from embodied_sac.training.folder import RunFolder
 
@@ -23,7 +23,7 @@ class Policy:
 
     def __call__(self, observation: Any) -> np.ndarray:
         name, part = next(iter(self.spaces.observation.items()))
-        shape = np.shape(named_parts(observation).get(name, ()))
+        shape = np.shape(parts_for(observation, self.spaces.observation).get(name, ()))
         batch = shape[:1] if len(shape) == len(part.shape) + 1 else ()
         rows = self.spaces.empty_observation(*(batch or (1,)))
         try:

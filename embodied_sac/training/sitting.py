@@ -1,6 +1,5 @@
 """One process's turn at a run, new or resumed: check, build the parts, run the loop, and leave everything in order."""
 
-import errno
 import secrets
 import time
 from collections.abc import Callable
@@ -26,13 +25,12 @@ from embodied_sac.training.backend import choose_backend
 from embodied_sac.training.checkpoints import Checkpoint, Checkpoints
 from embodied_sac.training.display import Display
 from embodied_sac.training.experience import Experience
-from embodied_sac.training.folder import FORMAT_VERSION, Record, RunFolder, differences
+from embodied_sac.training.folder import FORMAT_VERSION, Record, RunFolder
 from embodied_sac.training.loop import Diverged, Loop, recent_return, speed
 from embodied_sac.training.metrics import MetricsFile, WandbMirror
 from embodied_sac.training.origin import Inheritance, open_buffer, require_history, starting_point
 from embodied_sac.training.signals import StopRequests
 
-NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 DECLARE = "If it is a simulator, say env.simulator=true."
 
 
@@ -70,7 +68,7 @@ class Sitting:
                 raise
             return self._end(None)
         except OSError as error:
-            if error.errno not in NO_ROOM:
+            if error.errno not in files.NO_ROOM:
                 raise
             advice = f"Make room, then: {self._folder.resume_command}" if self._folder.has_run() else "Make room."
             raise RunError(f"The disk is full ({error.strerror}) under {self._folder.path}. {advice}") from error
@@ -98,12 +96,7 @@ class Sitting:
         )
         if total != stored.runner.total_steps:
             record.horizons.append([steps, total])
-        if (
-            summary.get("status") == "finished"
-            and not ahead
-            and steps >= total
-            and not differences(stored, self.config)
-        ):
+        if summary.get("status") == "finished" and not ahead and steps >= total:
             return summary
         self.display.say(f"resume   {steps:,} steps are stored; {len(ahead):,} rounds of them will be learned again")
         return None
@@ -122,7 +115,7 @@ class Sitting:
             spaces.require_same(Spaces.from_plain(record.spaces), "the env", "the stored run")
         inheritance = None if record and record.loaded else Inheritance.find(config, spaces, learner)
         record = self._begin(backend, spaces, simulator, inheritance)
-        self._announce(backend, why, spaces, simulator)
+        self._announce(backend, why, spaces, record, is_new=inheritance is not None)
 
         start = starting_point(config, record, folder, learner, self._buffer, self._saved, self._not_exact)
         try:
@@ -139,6 +132,8 @@ class Sitting:
             self._note_backend(backend)
 
         metrics = MetricsFile(folder.metrics, start.metrics_bytes)
+        if metrics.size < start.metrics_bytes:
+            self.display.say(f"{folder.metrics} has been cut short, and lacks rows before step {start.env_steps:,}.")
         self._loop = Loop(
             config=config,
             horizons=record.horizons,
@@ -208,7 +203,7 @@ class Sitting:
             folder.summary.unlink(missing_ok=True)
             self._note_backend(backend)
             if inheritance:
-                inheritance.copy_into(folder)
+                inheritance.copy_into(folder, config.algorithm.replay_buffer.auto_save)
                 self._buffer = open_buffer(config, folder, spaces)
                 span = self._buffer.span
                 record.loaded, record.loaded_steps = [span.start, span.stop], self._buffer.num_transitions
@@ -242,7 +237,7 @@ class Sitting:
         self._record.exact = False
         self._folder.write(self.config, self._record)
 
-    def _announce(self, backend: Backend, why: str, spaces: Spaces, simulator: bool) -> None:
+    def _announce(self, backend: Backend, why: str, spaces: Spaces, record: Record, is_new: bool) -> None:
         how = "compiled" if backend.compile else "eager"
         lines = [
             f"run      {self._folder.path}",
@@ -250,12 +245,12 @@ class Sitting:
             *budget.describe(self.config, spaces),
             f"update   {how} ({why}), {backend.device}, {backend.precision}, {backend.threads} threads",
         ]
-        if self._record and self._record.loaded_steps:
-            lines.append(f"loaded   {self._record.loaded_steps:,} transitions")
-        if not simulator:
-            lines.append(
-                f"This env may be a real robot: it is opened once, never sent old actions, and not evaluated. {DECLARE}"
-            )
+        if record.loaded_steps:
+            lines.append(f"loaded   {record.loaded_steps:,} transitions")
+        lines += budget.surprises(self.config, record.loaded[1] if record.loaded else 0)
+        if not record.simulator:
+            robot = "This env may be a real robot: it is opened once, never sent old actions, and not evaluated."
+            lines.append(f"{robot} {DECLARE}" if is_new else robot)
         self.display.say("\n".join(lines))
 
     def _evaluator(self, envs: list[gym.Env], spaces: Spaces) -> Callable[[Actor], dict[str, float]]:
