@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 
 import embodied_sac
@@ -28,6 +29,7 @@ SMALL = [
     "precision=fp32",
     "threads=1",
 ]
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 
 def small(*overrides):

@@ -1,5 +1,6 @@
 """SAC round by round: from the buffer's batches to the update's inputs, and from its state to a policy."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,11 +9,12 @@ import torch
 from torch import Tensor
 
 from embodied_sac.algorithms import losses, normalisers, optim
-from embodied_sac.algorithms.sac import Inputs, Sac, State
+from embodied_sac.algorithms.sac import Inputs, Metrics, Sac, State
 from embodied_sac.config.parsing import flatten
 from embodied_sac.config.schema import ModelConfig, SacConfig
+from embodied_sac.devices import to_device
 from embodied_sac.errors import InputError
-from embodied_sac.networks.execution import Backend, Scan, to_device
+from embodied_sac.networks.execution import Backend, Scan
 from embodied_sac.networks.mlp import Tensors
 from embodied_sac.networks.policy import ActionBounds, Actor, features
 from embodied_sac.randomness import Stream, generator
@@ -85,8 +87,11 @@ class Learner:
             state = state | {"rewards": normalisers.with_rewards(state["rewards"], trajectory, gamma, ends)}
         return state
 
-    def learn(self, state: State, sample: Sample, progress: float) -> tuple[State, dict[str, float]]:
-        """A round's updates, at `progress` (0 to 1) through the schedules. Returns the mean of each metric."""
+    def learn(self, state: State, sample: Sample, progress: float) -> tuple[State, Metrics]:
+        """A round's updates, at `progress` (0 to 1) through the schedules, and the mean of each metric.
+
+        It never waits for the device: the results are still there, perhaps yet to be computed.
+        """
         series: dict[str, list[Tensor]] = {}
         stop = state["updates"] + self._config.update_epoch
         for first in range(state["updates"], stop, UPDATES_PER_DRAW):
@@ -97,7 +102,7 @@ class Learner:
             state = state | {"sac": sac, "updates": numbers[-1]}
             for name, values in metrics.items():
                 series.setdefault(name, []).append(values)
-        return state, {name: float(torch.cat(parts).mean()) for name, parts in series.items()}
+        return state, {name: torch.cat(parts).mean() for name, parts in series.items()}
 
     def prepare(self, state: State) -> None:
         """Compile before the first round, rather than in it."""
@@ -114,7 +119,8 @@ class Learner:
 
     def inputs(self, state: State, batch: Batch, numbers: range, progress: float) -> Inputs:
         """For the updates with these numbers, counted from 1: every tensor is `[U, ...]`."""
-        config, critics, scaling = self._config, self._sac.critics, self._scaling(state)
+        config, critics = self._config, self._sac.critics
+        scaling = to_device(self._scaling(state), next(iter(batch.observation.values())).device)
         rng = generator(self._seed, Stream.UPDATE, numbers[0])
         updates, size = batch.reward.shape
         reward = batch.reward
@@ -151,8 +157,11 @@ class Learner:
         return normalisers.standardisation(state["observations"]) if state["observations"] else {}
 
 
-def is_finite(state: State) -> bool:
-    return bool(torch.stack([tensor.sum().float() for tensor in flatten(state["sac"]).values()]).isfinite().all())
+def read_back(state: State, metrics: Metrics) -> tuple[dict[str, float], bool]:
+    """The metrics as numbers, and whether the state is finite, in one transfer."""
+    total = torch.stack([tensor.sum().float() for tensor in flatten(state["sac"]).values()]).sum()
+    *values, checksum = torch.stack([*metrics.values(), total]).tolist()
+    return dict(zip(metrics, values, strict=True)), math.isfinite(checksum)
 
 
 def _shapes(state: State) -> dict[str, Any]:

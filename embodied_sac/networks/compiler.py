@@ -1,7 +1,7 @@
-"""Compiling a function of tensors, gradients and all, into one library that every later run can load.
+"""Compiling a function of tensors, gradients and all.
 
-A library is built in a scratch folder and renamed into the cache, so a kill cannot leave half of one. Loading it needs
-neither a C++ compiler nor torch's own, which takes seconds to import.
+For a CPU it becomes one library that every later run can load, with neither a C++ compiler nor torch's own, which
+takes seconds to import. It is built in a scratch folder and renamed into the cache, so a kill cannot leave half of one.
 """
 
 import fcntl
@@ -40,34 +40,55 @@ def cache_folder() -> Path:
 
 def compiled(program: Program, example: list[Tensor], identity: str) -> Program:
     """`identity` must differ between any two programs, or machines, that should not share a library."""
+    # Tensors that are one object here, such as a critic and its first target, must be traced as two.
+    example = [tensor.clone(memory_format=torch.contiguous_format) for tensor in example]
+    try:
+        return _library(program, example, identity) if example[0].is_cpu else kernels(program, example)
+    except Exception as error:
+        raise CompileError(str(error).strip().partition("\n")[0]) from error
+
+
+def kernels(program: Program, example: list[Tensor]) -> Program:
+    """For a GPU, where building a library would take the CUDA toolkit, and a CUDA graph hides the cost of a call."""
+    from torch import _inductor
+
+    # Otherwise kernels are chosen by timing them, and two processes may round differently.
+    function: Any = _inductor.compile(_traced(program, example), list(example), {"deterministic": True})
+    function(*example)
+    return lambda tensors: function(*tensors)
+
+
+def _library(program: Program, example: list[Tensor], identity: str) -> Program:
     key = hashlib.sha256(f"{identity} {torch.__version__} {[(t.shape, t.dtype) for t in example]}".encode())
     for package in SOURCE_PACKAGES:
         for source in sorted((Path(__file__).parents[1] / package).glob("*.py")):
             key.update(source.read_bytes())
     folder = cache_folder() / key.hexdigest()[:32]
-    try:
-        if not folder.exists():
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            # Of parallel jobs, one compiles and the others wait for it.
-            with folder.with_suffix(".lock").open("ab") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
-                if not folder.exists():
-                    _build(program, example, folder)
-        return _load(folder, example[0].device)
-    except Exception as error:
-        raise CompileError(str(error).strip().partition("\n")[0]) from error
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        # Of parallel jobs, one compiles and the others wait for it.
+        with folder.with_suffix(".lock").open("ab") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not folder.exists():
+                _build(program, example, folder)
+    runners: Any = torch._C._aoti
+    return runners.AOTIModelContainerRunnerCpu(str(folder / "update.so"), 1).run
+
+
+def _traced(program: Program, example: list[Tensor]) -> "torch.fx.GraphModule":
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    def contiguous(*tensors: Tensor) -> list[Tensor]:
+        return [output.contiguous() for output in program(list(tensors))]
+
+    return make_fx(contiguous, tracing_mode="fake")(*example)
 
 
 def _build(program: Program, example: list[Tensor], folder: Path) -> None:
     from torch._inductor import aot_compile
     from torch._inductor.runtime.cache_dir_utils import temporary_cache_dir
-    from torch.fx.experimental.proxy_tensor import make_fx
 
-    # Tensors that are one object here, such as a critic and its first target, must be traced as two.
-    example = [tensor.clone(memory_format=torch.contiguous_format) for tensor in example]
-    graph = make_fx(lambda *tensors: [output.contiguous() for output in program(list(tensors))], tracing_mode="fake")(
-        *example
-    )
+    graph = _traced(program, example)
     for abandoned in folder.parent.glob(f"{folder.name}.build-*"):
         shutil.rmtree(abandoned, ignore_errors=True)
     with tempfile.TemporaryDirectory(prefix=f"{folder.name}.build-", dir=folder.parent) as scratch:
@@ -83,13 +104,3 @@ def _build(program: Program, example: list[Tensor], folder: Path) -> None:
         for path in built.iterdir():
             sync(path)
         publish(built, folder)
-
-
-def _load(folder: Path, device: torch.device) -> Program:
-    runners: Any = torch._C._aoti
-    library = str(folder / "update.so")
-    if device.type == "cpu":
-        runner = runners.AOTIModelContainerRunnerCpu(library, 1)
-    else:
-        runner = runners.AOTIModelContainerRunnerCuda(library, 1, str(device), str(folder))
-    return runner.run

@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
+from embodied_sac.devices import moved
 from embodied_sac.machine import processor
 from embodied_sac.networks.compiler import Program, compiled
+from embodied_sac.networks.cuda_graph import recorded
 
 Step = Callable[[Any, Any, Any], tuple[Any, dict[str, Tensor]]]
 """(state, inputs, variant) -> (next state, metrics). State and inputs are trees of tensors; nothing is changed in
@@ -42,12 +45,8 @@ def hardware(device: str) -> str:
     return cpu if device == "cpu" else f"{cpu}, {torch.cuda.get_device_name(device)}"
 
 
-def to_device(tree: Any, device: str) -> Any:
-    return pytree.tree_map_only(Tensor, lambda tensor: tensor.to(device), tree)
-
-
 class Scan:
-    """Applies a step to each row of its inputs in turn, carrying the state.
+    """Applies a step to each row of its inputs in turn, carrying the state. On a GPU, all rows are one CUDA graph.
 
     The step's `repr` must show everything that its graph depends on.
     """
@@ -56,6 +55,7 @@ class Scan:
         self._step, self._backend = step, backend
         self._metric_names: dict[Hashable, list[str]] = {}
         self._programs: dict[Hashable, Program] = {}
+        self._sequences: dict[tuple[Hashable, ...], Program] = {}
 
     def prepare(self, state: Any, inputs: Any, variants: Sequence[Hashable]) -> None:
         """Compile now what `variants` will need. Raises CompileError."""
@@ -77,17 +77,27 @@ class Scan:
         """Inputs have a row for each variant. Returns the last state, and each metric from every step that gave it."""
         self.prepare(state, inputs, variants)
         leaves, state_tree = pytree.tree_flatten(state)
-        columns = [leaf.to(self._backend.device).contiguous().unbind() for leaf in pytree.tree_leaves(inputs)]
+        tensors = [*leaves, *(moved(leaf, self._backend.device).contiguous() for leaf in pytree.tree_leaves(inputs))]
+        if (key := tuple(variants)) not in self._sequences:
+            sequence = partial(self._in_turn, key, len(leaves))
+            self._sequences[key] = recorded(sequence, tensors) if leaves[0].is_cuda else sequence
+        outputs = self._sequences[key](tensors)
+
+        series: dict[str, list[Tensor]] = {}
+        for variant, table in zip(dict.fromkeys(variants), outputs[len(leaves) :], strict=True):
+            for name, column in zip(self._metric_names[variant], table.T, strict=True):
+                series.setdefault(name, []).append(column)
+        state = pytree.tree_unflatten(outputs[: len(leaves)], state_tree)
+        return state, {name: torch.cat(parts) for name, parts in series.items()}
+
+    def _in_turn(self, variants: Sequence[Hashable], state_size: int, tensors: list[Tensor]) -> list[Tensor]:
+        """Leaves of the state and the inputs in; leaves of the last state, and each variant's metrics, out."""
+        leaves, columns = tensors[:state_size], map(Tensor.unbind, tensors[state_size:])
         measured: dict[Hashable, list[Tensor]] = {}
         for variant, *row in zip(variants, *columns, strict=True):
             *leaves, metrics = self._programs[variant](leaves + row)
             measured.setdefault(variant, []).append(metrics)
-
-        series: dict[str, list[Tensor]] = {}
-        for variant, rows in measured.items():
-            for name, column in zip(self._metric_names[variant], torch.stack(rows).cpu().T, strict=True):
-                series.setdefault(name, []).append(column)
-        return pytree.tree_unflatten(leaves, state_tree), {name: torch.cat(parts) for name, parts in series.items()}
+        return [*leaves, *map(torch.stack, measured.values())]
 
     def _flat(self, variant: Hashable, state_tree: pytree.TreeSpec, input_tree: pytree.TreeSpec) -> Program:
         def program(leaves: list[Tensor]) -> list[Tensor]:

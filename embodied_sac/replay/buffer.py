@@ -10,6 +10,7 @@ import numpy as np
 
 from embodied_sac.errors import InputError
 from embodied_sac.replay.layout import TABLES, Block, Rows, pack, row_types, select, spaces_of, unpack
+from embodied_sac.replay.mirror import Mirror
 from embodied_sac.replay.sampling import transitions
 from embodied_sac.replay.store import is_run, survey
 from embodied_sac.replay.table import Table
@@ -25,6 +26,7 @@ class TrajectoryReplayBuffer:
     Batches come uniformly from the transitions of the newest `sample_window_size` trajectories (0: all). The newest
     `cache_size` (None: the window) are also kept in memory, up to `cache_bytes`; that changes speed, never batches.
     Past `max_disk_bytes`, shards outside the window are deleted. Without `auto_save`, what is added lives in memory.
+    With a `device`, the cached observations are kept there too, and a batch's observations are on it.
 
     Trajectories are numbered in the order of their arrival: `span` holds the numbers of those that are stored, and
     `len` counts them. Methods may be called from several threads.
@@ -41,6 +43,7 @@ class TrajectoryReplayBuffer:
         max_disk_bytes: int | None = None,
         spaces: Spaces | None = None,
         seed: int | None = None,
+        device: str = "cpu",
     ) -> None:
         sizes = {"sample_window_size": sample_window_size, "cache_size": cache_size or 0, "cache_bytes": cache_bytes}
         for name, size in sizes.items():
@@ -56,6 +59,8 @@ class TrajectoryReplayBuffer:
         """If set, the disk limit also spares the trajectories from this one on."""
         self._window_size, self._cache_size, self._cache_bytes = sample_window_size, cache_size, cache_bytes
         self._auto_save, self._max_disk_bytes = auto_save, max_disk_bytes
+        self.device = device
+        self._mirror: Mirror | None = None
         self._rng = np.random.default_rng(seed)
         self._mutex = threading.RLock()
         self._writer: Writer | None = None
@@ -166,7 +171,10 @@ class TrajectoryReplayBuffer:
                 self._window = (window, self._first_step(window.start), self._first_step(window.stop))
             _, first_step, stop_step = self._window
             numbers = (rng or self._rng).integers(first_step, stop_step, batch_size)
-            return transitions(self._tables["steps"], self._tables["observations"], numbers, stop_step, n_step, gamma)
+            if self.device != "cpu" and self._mirror is None:
+                self._mirror = Mirror(self._tables["observations"], self.device)
+            observations = self._mirror or self._tables["observations"]
+            return transitions(self._tables["steps"], observations, numbers, stop_step, n_step, gamma)
 
     def trajectory(self, number: int) -> Trajectory:
         with self._mutex:

@@ -39,7 +39,9 @@ def damage_report(folder: Path, problems: list[str]) -> str:
         "  embodied-sac train ... algorithm.replay_buffer.load_path=NEW_BUFFER [runner.init_from=OLD_RUN]",
     ]
     if not shard_names(folder):
-        advice = ["Put the files back from a copy, or start a new run: embodied-sac train ... [runner.init_from=OLD_RUN]"]
+        advice = [
+            "Put the files back from a copy, or start a new run: embodied-sac train ... [runner.init_from=OLD_RUN]"
+        ]
     return "\n".join([f"The buffer {folder} is not whole:", *(f"  {problem}" for problem in problems), *advice])
 
 

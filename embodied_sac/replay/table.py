@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from embodied_sac.replay.layout import Rows, opaque
 
@@ -42,9 +44,13 @@ class Table:
     def __init__(self, row_type: np.dtype, budget_rows: int) -> None:
         self.cached_from = self.stop = 0
         self.budget_rows = budget_rows
-        self._row_type = row_type
+        self.row_type = row_type
         self._ring = opaque(np.empty(0, row_type))
         self._mapped: MappedRows | None = None
+
+    @property
+    def capacity(self) -> int:
+        return len(self._ring)
 
     def map(self, runs: Sequence[Rows]) -> None:
         self._mapped = MappedRows(runs)
@@ -68,15 +74,20 @@ class Table:
     def gather(self, numbers: np.ndarray) -> np.ndarray:
         lowest = int(numbers.min())
         if lowest >= self.cached_from:
-            return self._ring.take(numbers % len(self._ring)).view(self._row_type)
+            return self._ring.take(numbers % len(self._ring)).view(self.row_type)
         assert self._mapped is not None
         cached = numbers >= self.cached_from
         if not cached.any():
-            return self._mapped.gather(numbers, lowest).view(self._row_type)
+            return self._mapped.gather(numbers, lowest).view(self.row_type)
         rows, stored = np.empty(numbers.shape, self._ring.dtype), ~cached
         rows[cached] = self._ring.take(numbers[cached] % len(self._ring))
         rows[stored] = self._mapped.gather(numbers[stored], lowest)
-        return rows.view(self._row_type)
+        return rows.view(self.row_type)
+
+    def fields(self, numbers: np.ndarray) -> dict[str, Tensor]:
+        """The same rows as a tensor for each field."""
+        rows = self.gather(numbers)
+        return {name: torch.from_numpy(rows[name].copy()) for name in self.row_type.names or ()}
 
     def _reserve(self, count: int) -> None:
         if count <= len(self._ring):

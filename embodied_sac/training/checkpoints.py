@@ -11,9 +11,9 @@ import torch
 
 from embodied_sac.algorithms.sac import State
 from embodied_sac.collection.episodes import Episodes
+from embodied_sac.devices import to_device
 from embodied_sac.errors import InputError, require_format
 from embodied_sac.files import write_atomically
-from embodied_sac.networks.execution import to_device
 
 FORMAT_VERSION = 1
 

@@ -12,7 +12,7 @@ from statistics import fmean
 
 import numpy as np
 
-from embodied_sac.algorithms.learner import Learner, is_finite
+from embodied_sac.algorithms.learner import Learner, read_back
 from embodied_sac.algorithms.optim import learning_rate
 from embodied_sac.algorithms.sac import State
 from embodied_sac.config.schema import Config
@@ -125,9 +125,10 @@ class Loop:
 
         horizon = [length for start, length in self.horizons if start <= before.env_steps][-1]
         progress = before.env_steps / horizon
-        state, measured = self.learner.learn(state, sample, progress)
+        state, metrics = self.learner.learn(state, sample, progress)
+        measured, is_finite = read_back(state, metrics)
         broken = [name for name, value in measured.items() if not math.isfinite(value)]
-        if broken or not is_finite(state):
+        if broken or not is_finite:
             raise Diverged(
                 f"The learner diverged after {before.env_steps:,} steps: {(broken or ['a weight'])[0]} is not finite. "
                 "The checkpoints and the buffer are untouched, and a resume would diverge again. Start a new run with "

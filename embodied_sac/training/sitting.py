@@ -115,6 +115,7 @@ class Sitting:
             spaces.require_same(Spaces.from_plain(record.spaces), "the env", "the stored run")
         inheritance = None if record and record.loaded else Inheritance.find(config, spaces, learner)
         record = self._begin(backend, spaces, simulator, inheritance)
+        self._buffer.device = backend.device
         self._announce(backend, why, spaces, record, is_new=inheritance is not None)
 
         start = starting_point(config, record, folder, learner, self._buffer, self._saved, self._not_exact)

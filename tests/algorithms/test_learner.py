@@ -6,11 +6,14 @@ import torch
 
 from algorithms.reference import Reference
 from embodied_sac import Batch
-from embodied_sac.algorithms.learner import Learner
+from embodied_sac.algorithms.learner import Learner, read_back
 from embodied_sac.config.parsing import flatten
+from embodied_sac.devices import to_device
+from embodied_sac.networks import execution
+from embodied_sac.networks.compiler import kernels
 from embodied_sac.networks.execution import Backend
 from embodied_sac.spaces import Part, Spaces
-from runs import configured, small
+from runs import configured, needs_gpu, small
 
 PENDULUM = Spaces({"state": Part((3,), "float32")}, (1,), (-2.0,), (2.0,))
 TWO_JOINTS = Spaces({"state": Part((5,), "float32")}, (2,), (-2.0, -2.0), (2.0, 2.0))
@@ -29,7 +32,6 @@ DISTINCT = [
     "algorithm.entropy_tuning.optim.clip_grad=0.1",
     "algorithm.entropy_tuning.target_entropy=-4",
 ]
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 
 def built(overrides, spaces=TWO_JOINTS, compiled=False, precision="fp32", device="cpu"):
@@ -50,7 +52,8 @@ def built(overrides, spaces=TWO_JOINTS, compiled=False, precision="fp32", device
 
 def learned(overrides, **options):
     _, learner, batch = built(overrides, **options)
-    return learner.learn(learner.placed(learner.initial_state()), lambda *_: batch, 0.0)
+    state, metrics = learner.learn(learner.placed(learner.initial_state()), lambda *_: batch, 0.0)
+    return state, read_back(state, metrics)[0]
 
 
 def assert_matches_reference(overrides, **options):
@@ -76,7 +79,7 @@ def assert_matches_reference(overrides, **options):
                     torch.testing.assert_close(weights[ours][member].cpu(), theirs, atol=2e-5, rtol=0)
     assert float(sac["temperature"]["weights"]["parameter"]) == pytest.approx(reference.parameter.item(), abs=1e-5)
     for name in expected[-1]:
-        assert metrics[name] == pytest.approx(np.mean([row[name] for row in expected if name in row]), rel=1e-4)
+        assert metrics[name].item() == pytest.approx(np.mean([row[name] for row in expected if name in row]), rel=1e-4)
 
 
 def variant(alpha_type, agg_q, bootstrap_type):
@@ -116,6 +119,37 @@ def test_the_multi_q_options_match_the_reference(overrides):
 @pytest.mark.parametrize("compiled", [False, True])
 def test_cuda_updates_match_the_reference(compiled):
     assert_matches_reference([], device="cuda", compiled=compiled)
+
+
+@needs_gpu
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_replayed_cuda_graph_never_waits_and_leaves_earlier_states_alone(compiled):
+    _, learner, batch = built(["algorithm.critic_actor_ratio=2"], device="cuda", compiled=compiled)
+    first, _ = learner.learn(learner.placed(learner.initial_state()), lambda *_: batch, 0.0)
+    snapshot = to_device(first["sac"], "cpu")
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        second, _ = learner.learn(first, lambda *_: batch, 0.0)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    torch.testing.assert_close(to_device(first["sac"], "cpu"), snapshot, atol=0, rtol=0)
+    assert not torch.equal(second["sac"]["targets"]["weight0"], first["sac"]["targets"]["weight0"])
+
+
+@pytest.mark.parametrize("algorithm", ["sac", "sac_fast", "redq", "droq", "crossq"])
+def test_a_round_reads_nothing_back_from_its_device(algorithm):
+    """A meta tensor has no values, so reading one raises."""
+    _, learner, batch = built([f"algorithm={algorithm}", "algorithm.critic_actor_ratio=2"], device="meta")
+    parts = {name: to_device(getattr(batch, name), "meta") for name in ("observation", "next_observation")}
+    state, metrics = learner.learn(learner.placed(learner.initial_state()), lambda *_: batch._replace(**parts), 0.0)
+    assert all(tensor.is_meta for tensor in [*flatten(state["sac"]).values(), *metrics.values()])
+
+
+def test_the_way_of_compiling_for_a_gpu_matches_the_reference_on_a_cpu(monkeypatch):
+    monkeypatch.setattr(
+        execution, "compiled", lambda program, example, _: kernels(program, [*map(torch.clone, example)])
+    )
+    assert_matches_reference(["algorithm.entropy_tuning.alpha_type=fixed"], compiled=True)
 
 
 def test_crossq_with_dropout_and_a_subset_compiles_to_what_it_does_eagerly():

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -37,7 +38,16 @@ MISTAKES = [
     ("env=gym env.id=Pendulm-v1", "Did you mean Pendulum-v1?"),
     ("env=gym env.id=nowhere:Thing-v0", "cannot be imported"),
     ("env=gym env.id=CartPole-v1", "continuous actions"),
-    ("env.kwargs.gravity=1", "does not take env.kwargs"),
+    ("env.kwargs.gravity=1", "cannot be made with env.kwargs {'gravity': 1}"),
+    ("env=hopper env.kwargs.xml_file=nowhere.xml", "nowhere.xml"),
+    ("env.wrappers=[{_target_:not-a-name}]", "cannot be imported"),
+    ("env.wrappers=[{_target_:gymnasium.wrappers.ClipReward}]", "ClipReward cannot be made with {}: InvalidBound"),
+    ("run_dir=/dev/null/run", "Cannot write in /dev/null/run"),
+    ("-m seed=0,1 run_dir=/dev/null", "Cannot write in /dev/null"),
+    ("-m seed=0,1 runner.init_from=nowhere", "is not a run"),
+    ("-m seed=0,1 algorithm.replay_buffer.load_path=nowhere", "neither a buffer nor a run"),
+    ("-cd .", "No file in the config folder . is used"),
+    ("-cd . -m seed=0,1", "No file in the config folder . is used"),
     ("env.wrappers=[{_target_:gymnasium.wrappers.Nothing}]", "cannot be imported"),
     ("algorithm.group_size=2", "must divide env.num_envs"),
     ("algorithm.critic_subsample_size=3", "at most model.num_q_heads"),
@@ -73,4 +83,4 @@ def test_a_count_may_be_written_in_several_ways(count):
 
 def test_the_manual_has_every_key():
     page = (Path(__file__).parents[2] / "docs/config.md").read_text()
-    assert [key for key in keys_of(Config) if f"{key.rpartition('.')[2]}`" not in page] == []
+    assert [key for key in keys_of(Config) if not re.search(rf"\b{key.rpartition('.')[2]}[`.]", page)] == []

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import toy_envs
-from embodied_sac import InputError
+from embodied_sac import InputError, RunError
 from embodied_sac.envs.making import is_simulator, open_env, spaces_of
 from runs import configured, finish, launch, small, stored, summary, toy, train
 
@@ -45,12 +45,45 @@ def test_an_unknown_env_may_be_a_robot_and_is_opened_once(capsys):
         ("action_space", gym.spaces.Box(0, 3, (1,), int), "continuous actions"),
         ("observation_space", gym.spaces.Dict(mode=gym.spaces.Text(3)), "'mode' is Text"),
         ("observation_space", gym.spaces.Box(0, 255, (8, 8, 3), np.uint8), "is an image"),
+        ("observation_space", gym.spaces.Box(0, 1, (0,)), "is empty"),
     ],
 )
 def test_a_space_that_cannot_be_served_is_refused(attribute, space, message):
     env = toy_envs.Counter()
     setattr(env, attribute, space)
     with pytest.raises(InputError, match=message):
+        train("run", make_env=lambda: env)
+
+
+def test_float64_bounds_are_rounded_inward():
+    env = toy_envs.Counter()
+    env.action_space = gym.spaces.Box(np.array([-0.1, 0.7, -1]), np.array([0.1, 0.9, 1]), dtype=np.float64)
+    spaces = spaces_of(env)
+    for bound, wanted in ((spaces.action_low, [-0.1, 0.7, -1]), (spaces.action_high, [0.1, 0.9, 1])):
+        assert env.action_space.contains(np.array(bound))
+        assert bound == pytest.approx(wanted, rel=2e-7)
+
+
+@pytest.mark.parametrize("limit", [2, 9])
+def test_max_episode_steps_replaces_the_limit_of_a_hand_made_env(limit):
+    def make_env():
+        return gym.wrappers.TimeLimit(toy_envs.Counter(99), 5)
+
+    assert train("run", f"env.max_episode_steps={limit}", make_env=make_env).summary["train_return"] == limit
+
+
+@pytest.mark.parametrize(
+    ("rest", "message"),
+    [
+        ((1.0, False, {}), r"where Gymnasium has \(observation, reward, terminated, truncated, info\)"),
+        ((None, False, False, {}), "the reward None at step 1"),
+        ((1.0, False, False, {"success": np.ones(2)}), r"the success \[1. 1.\]"),
+    ],
+)
+def test_a_step_of_the_wrong_form_is_named(rest, message):
+    env = toy_envs.Counter()
+    env.step = lambda _: (np.zeros(1), *rest)
+    with pytest.raises(RunError, match=message):
         train("run", make_env=lambda: env)
 
 

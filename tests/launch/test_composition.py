@@ -118,6 +118,25 @@ def test_a_file_that_a_packaged_one_would_hide_is_refused(name):
         configured(config_dir=".")
 
 
+@pytest.mark.parametrize(
+    ("path", "text", "choice"),
+    [
+        ("mine.yaml", "defaults: [_self_, config]\nalgorithm: {tau: 0.5}", ["-cn", "mine"]),
+        ("algorithm/slow.yaml", "defaults: [_self_, sac]\ntau: 0.5", ["algorithm=slow"]),
+    ],
+)
+def test_a_file_that_its_own_defaults_would_undo_is_refused(path, text, choice, capsys):
+    Path(path).parent.mkdir(exist_ok=True)
+    Path(path).write_text(text)
+    assert main(["train", "-cd", ".", *choice]) == 2
+    assert "sets algorithm.tau, but the packaged algorithm/sac comes after it" in capsys.readouterr().err
+
+
+def test_an_id_without_a_preset_does_not_inherit_from_pendulum():
+    expected = configured("env=gym", "env.id=Hopper-v5")
+    assert configured("env.id=Hopper-v5") == from_file("env: {id: Hopper-v5}") == expected
+
+
 def test_a_users_own_preset_builds_on_a_packaged_one():
     Path("algorithm").mkdir()
     Path("algorithm/slow.yaml").write_text("defaults: [sac, _self_]\ntau: 0.001")

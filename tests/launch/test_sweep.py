@@ -59,6 +59,14 @@ def test_resume_skips_finished_and_running_jobs_and_does_the_rest_without_the_us
     assert [summary(f"moved/{job}")["env_steps"] for job in range(4)] == [160] * 4
 
 
+def test_an_extension_is_remembered_for_the_jobs_that_it_did_not_reach():
+    assert main(sweep("seed=0,1")) == 0
+    with files.lock(Path("sweep/1")):
+        assert main(["resume", "sweep", "runner.total_steps=160"]) == 0
+    assert main(["resume", "sweep"]) == 0
+    assert [summary(f"sweep/{job}")["env_steps"] for job in range(2)] == [160] * 2
+
+
 def test_the_same_sweep_again_resumes_and_another_is_refused(capsys):
     assert main(sweep("seed=0,1")) == 0
     jobs = contents("sweep/0") | contents("sweep/1")
@@ -140,3 +148,11 @@ def test_optuna_maximises_the_score_and_outlives_a_failed_trial():
     assert len(scores) > 1
     assert yaml.safe_load(Path("sweep/optimization_results.yaml").read_text())["best_value"] == max(scores)
     assert main(["resume", "sweep"]) == 2
+
+
+def test_a_trial_without_a_score_fails_alone(capsys):
+    search = ["hydra/sweeper=optuna", "hydra.sweeper.n_trials=4", "hydra.sweeper.sampler.seed=0"]
+    main(sweep(*search, "hydra.sweeper.n_jobs=1", *toy("Counter", length="choice(3,999)"), "runner.eval_episodes=0"))
+    assert "The trial has no score" in capsys.readouterr().err
+    assert len(list(Path("sweep").glob("[0-9]"))) == 4
+    assert yaml.safe_load(Path("sweep/optimization_results.yaml").read_text())["best_value"] == 3

@@ -12,6 +12,7 @@ import torch
 from embodied_sac import InputError, TrajectoryReplayBuffer
 from embodied_sac.config.parsing import flatten
 from replay.stamps import Stamper, add_each_in_a_shard
+from runs import needs_gpu
 
 
 def assert_matches_list(buffer, rows, first, rng, n_step=1, stop=None):
@@ -33,14 +34,16 @@ def assert_matches_list(buffer, rows, first, rng, n_step=1, stop=None):
         assert batch.truncated[index] == chain[-1]["truncated"]
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_adding_sliding_reopening_and_merging_match_a_plain_list(seed):
+@pytest.mark.parametrize("device", ["cpu", "cpu:0", pytest.param("cuda", marks=needs_gpu)])
+@pytest.mark.parametrize("seed", range(8))
+def test_adding_sliding_reopening_and_merging_match_a_plain_list(seed, device):
+    """`cpu:0` counts as a device of its own, and so takes a GPU's way through the buffer."""
     rng = np.random.default_rng(seed)
     window, stamper, added, starts = int(rng.choice([0, 1, 5, 20])), Stamper(rng), [], [0]
 
     def opened():
         cache_size, cache_bytes = rng.choice([None, 0, 1, 4]), int(rng.choice([0, 2000, 1 << 30]))
-        return TrajectoryReplayBuffer("buffer", window, cache_size, cache_bytes=cache_bytes)
+        return TrajectoryReplayBuffer("buffer", window, cache_size, cache_bytes=cache_bytes, device=device)
 
     buffer = opened()
     for _ in range(60):

@@ -50,7 +50,7 @@ def test_the_policy_learns_and_loads():
     assert run.summary["eval_success"] == 1
     policy, points = embodied_sac.load_policy(run.dir), np.array([[-0.5], [0.0], [0.5]])
     assert policy(points) == pytest.approx(points, abs=0.15)
-    assert policy([0.5]) == pytest.approx(policy(points)[2], abs=1e-6)
+    assert policy([0.5]) == policy((0.5,)) == pytest.approx(policy(points)[2], abs=1e-6)
     with pytest.raises(embodied_sac.InputError, match=r"shape \[1\]"):
         policy(np.zeros(4))
 
@@ -72,8 +72,15 @@ def test_random_steps_end_at_their_count_and_do_not_delay_updates():
 
 
 @pytest.mark.parametrize(("minimum", "updates"), [(0, 8), (1, 8), (3, 4), (9, 0)])
-def test_updates_wait_for_min_buffer_size(minimum, updates):
+def test_updates_wait_for_min_buffer_size(minimum, updates, capsys):
     assert train("run", f"{REPLAY}.min_buffer_size={minimum}").summary["updates"] == updates
+    assert ("only collects" in capsys.readouterr().out) == (updates == 0)
+
+
+@pytest.mark.parametrize("window", [3, 4])
+def test_a_window_below_what_the_task_keeps_is_pointed_out(window, capsys):
+    train("run", f"{REPLAY}.sample_window_size={window}")
+    assert ("below the 128 transitions" in capsys.readouterr().out) == (window == 3)
 
 
 def test_each_update_has_a_batch_of_its_own(monkeypatch):

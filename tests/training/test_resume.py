@@ -1,5 +1,7 @@
+import multiprocessing
 import os
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +20,7 @@ from runs import (
     flip_a_byte,
     learner,
     metrics,
+    needs_gpu,
     same_learner,
     stored,
     summary,
@@ -55,6 +58,8 @@ def assert_same_as_whole(folder="run"):
             f"{REPLAY}.sample_window_size=2",
         ],
         [*toy("Aim", length=50), "env.wrappers=[{_target_:toy_envs.EpisodeBonus}]"],
+        pytest.param(["device=cuda", "algorithm=sac_fast"], marks=needs_gpu),
+        pytest.param(["device=cuda", "compile=true", "precision=bf16"], marks=needs_gpu),
     ],
 )
 def test_an_extended_run_equals_a_long_one_from_any_checkpoint_or_none(overrides):
@@ -288,7 +293,73 @@ def test_mismatched_spaces_are_refused_and_both_shown(key):
     assert not Path("run").exists()
 
 
-def test_another_models_weights_are_refused():
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("model.num_q_heads=3", "model.num_q_heads is 2 there"),
+        ("model.normalize_observations=true", "model.normalize_observations is False there"),
+        ("model.hidden_sizes=[16,8]", r"bias1 is \[1, 1, 16\] there"),
+        ("runner.init_from=source/checkpoints/best.pt", "Give the run's folder"),
+    ],
+)
+def test_another_models_weights_are_refused(change, message):
     train("source")
-    with pytest.raises(InputError, match="Its model differs"):
-        train("run", "runner.init_from=source", "model.num_q_heads=3")
+    with pytest.raises(InputError, match=message):
+        train("run", "runner.init_from=source", change)
+
+
+@pytest.mark.parametrize(("action", "fits"), [(-2.000001, True), (2.1, False)])
+def test_a_buffer_filled_by_hand_must_keep_to_the_action_bounds(action, fits):
+    with TrajectoryReplayBuffer("demos") as buffer:
+        buffer.add_episode(np.zeros((3, 3)), [[0.0], [action]], [0, 0])
+    with nullcontext() if fits else pytest.raises(InputError, match=r"episode 0 has the action \[2.1\] at step 1"):
+        assert train("run", f"{REPLAY}.load_path=demos").summary["updates"] == 8
+
+
+def test_a_run_that_lost_both_buffer_and_checkpoints_does_not_start_over():
+    train("run")
+    shutil.rmtree("run/buffer")
+    shutil.rmtree("run/checkpoints")
+    before = contents("run")
+    with pytest.raises(InputError, match=r"(?s)missing: all of it.*start a new run"):
+        extend()
+    assert contents("run") == before
+
+
+@pytest.mark.parametrize("path", ["run", "run/buffer"])
+def test_a_runs_buffer_can_be_read_but_not_added_to(path):
+    train("run")
+    buffer = TrajectoryReplayBuffer(path)
+    assert buffer.num_transitions == 128
+    with pytest.raises(InputError, match="a run's log"):
+        buffer.add(buffer.trajectory(0))
+
+
+def test_metrics_that_were_cut_short_stay_whole_lines(capsys):
+    train("run")
+    before = metrics("run")
+    os.truncate("run/metrics.jsonl", Path("run/metrics.jsonl").stat().st_size - 9)
+    extend()
+    assert metrics("run")[: len(before)] == [*before[:-1], metrics("run", "updates")[3]]
+    assert "has been cut short" in capsys.readouterr().out
+
+
+def test_a_finished_run_stays_exact_whatever_a_resume_would_have_changed():
+    train("run")
+    before = contents("run")
+    assert embodied_sac.resume("run", overrides=["precision=bf16"]).summary["exact"]
+    assert contents("run") == before
+
+
+def test_a_forked_helper_does_not_keep_the_lock():
+    context = multiprocessing.get_context("fork")
+    started, done = context.Event(), context.Event()
+    with files.lock(Path("run")):
+        helper = context.Process(target=lambda: (started.set(), done.wait(60)))
+        helper.start()
+        started.wait(60)
+        assert files.is_locked(Path("run"))
+    is_locked = files.is_locked(Path("run"))
+    done.set()
+    helper.join()
+    assert not is_locked
