@@ -116,10 +116,13 @@ def _float32_inside(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.n
 
 
 def _with_time_limit(env: gym.Env, steps: int) -> gym.Env:
-    if time_limit(env) is None:
-        return gym.wrappers.TimeLimit(env, steps)
-    env.set_wrapper_attr("_max_episode_steps", steps)
-    return env
+    """A limit further in would otherwise still end the episode first."""
+    layer = env
+    while isinstance(layer, gym.Wrapper):
+        if isinstance(layer, gym.wrappers.TimeLimit):
+            layer._max_episode_steps = steps
+        layer = layer.env
+    return gym.wrappers.TimeLimit(env, steps)
 
 
 def _nested(space: gym.Space) -> Any:

@@ -46,11 +46,12 @@ class CheckedEnv:
         when = f"at step {self.steps} of its episode"
         self._take(observation, when)
         success = info.get("is_success", info.get("success")) if info else None
+        is_unknown = success is None or (isinstance(success, float | np.floating) and np.isnan(success))
         return Outcome(
             self._number(reward, "the reward", when),
             bool(self._number(terminated, "terminated as", when)),
             bool(self._number(truncated, "truncated as", when)),
-            None if success is None else bool(self._number(success, "the success", when)),
+            None if is_unknown else bool(self._number(success, "the success", when)),
         )
 
     def _unpacked(self, result: Any, names: tuple[str, ...]) -> Any:

@@ -122,7 +122,8 @@ class Composer:
             elif key := next((key for key in keys if key in set_in), None):
                 raise InputError(
                     f"The config {set_in[key]} sets {key}, but the packaged {default.config_path} comes after it and "
-                    "would undo that. Put `_self_` last in its `defaults`."
+                    "would undo that. Put `_self_` last in its `defaults`. If it is there already, move the key to the "
+                    "file that you name with -cn."
                 )
 
     def _refuse_undone_presets(self, composed: DictConfig, overrides: list[Override]) -> None:

@@ -66,11 +66,22 @@ def resume(folder: Path, changes: Sequence[str]) -> None:
     plan = Plan.read(folder)
     require(plan.jobs, f"{folder} is not a grid sweep, so it cannot be resumed as a whole. Its jobs can, one by one.")
     require_writable(folder)
-    if changes:
-        jobs = [replace(j, config=job.changed(parse(Config, j.config), changes).to_plain()) for j in plan.jobs or ()]
-        plan = replace(plan, jobs=jobs)
-        plan.write(folder)
-    _launch(folder, plan, list(changes))
+    extended = replace(plan, jobs=[_extended(folder, planned, changes) for planned in plan.jobs or ()])
+    if extended != plan:
+        extended.write(folder)
+    _launch(folder, extended, list(changes))
+
+
+def _extended(folder: Path, planned: Job, changes: Sequence[str]) -> Job:
+    """A new length is remembered. Any other change holds for the jobs that this launch reaches."""
+    config = parse(Config, planned.config)
+    total = job.changed(config, changes).runner.total_steps
+    steps = RunFolder(folder / planned.name).read_summary().get("env_steps", 0)
+    require(
+        total >= min(steps, config.runner.total_steps),
+        f"runner.total_steps is {total:,}, but job {planned.name} has taken {steps:,} steps already.",
+    )
+    return replace(planned, config=replace(config, runner=replace(config.runner, total_steps=total)).to_plain())
 
 
 @dataclass(frozen=True)
@@ -97,6 +108,7 @@ class Task:
                 total = max(config.runner.total_steps, folder.read()[0].runner.total_steps)
                 summary = job.resume(folder, [f"runner.total_steps={total}", *self.changes], None, placement)
             else:
+                config = job.changed(config, self.changes or [])
                 summary = job.start(config, None, _plain(hydra.overrides.task), placement)
             scores = [summary[key] for key in ("eval_return", "train_return") if summary[key] is not None]
             if not scores and self.changes is None:

@@ -43,7 +43,8 @@ def compiled(program: Program, example: list[Tensor], identity: str) -> Program:
     # Tensors that are one object here, such as a critic and its first target, must be traced as two.
     example = [tensor.clone(memory_format=torch.contiguous_format) for tensor in example]
     try:
-        return _library(program, example, identity) if example[0].is_cpu else kernels(program, example)
+        with warnings.catch_warnings(action="ignore"):
+            return _library(program, example, identity) if example[0].is_cpu else kernels(program, example)
     except Exception as error:
         raise CompileError(str(error).strip().partition("\n")[0]) from error
 
@@ -99,7 +100,7 @@ def _build(program: Program, example: list[Tensor], folder: Path) -> None:
             "aot_inductor.precompile_headers": False,
             "cpp_cache_precompile_headers": False,
         }
-        with temporary_cache_dir(str(Path(scratch) / "inductor")), warnings.catch_warnings(action="ignore"):
+        with temporary_cache_dir(str(Path(scratch) / "inductor")):
             aot_compile(graph, tuple(example), options=options)
         for path in built.iterdir():
             sync(path)

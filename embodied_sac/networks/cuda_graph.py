@@ -1,5 +1,6 @@
 """Recording a program's GPU work once, and replaying it with a single launch."""
 
+import gc
 from collections.abc import Sequence
 
 import torch
@@ -17,7 +18,9 @@ def recorded(program: Program, example: list[Tensor]) -> Program:
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
             program(inputs)
-        with torch.cuda.graph(graph, stream=stream):
+        # Freeing an earlier run's graph in the middle of the recording would spoil it, as could an env's own thread.
+        gc.collect()
+        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
             outputs = program(inputs)
 
     def replay(tensors: list[Tensor]) -> Sequence[Tensor]:

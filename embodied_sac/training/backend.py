@@ -18,7 +18,7 @@ def choose_backend(config: Config, earlier: Backend | None, parallel_jobs: int) 
         device = earlier.device if earlier and _has_device(earlier.device) else "cuda" if _has_device("cuda") else "cpu"
     else:
         device = config.device
-        require(_has_device(device), f"device is {device}, but torch sees {torch.cuda.device_count()} CUDA devices.")
+        require(_has_device(device), f"device is {device}, but torch sees {_usable_gpus()} usable CUDA devices.")
 
     precision: str = config.precision
     if precision == "auto":
@@ -47,4 +47,9 @@ def choose_backend(config: Config, earlier: Backend | None, parallel_jobs: int) 
 
 
 def _has_device(device: str) -> bool:
-    return device == "cpu" or int(device.partition(":")[2] or 0) < torch.cuda.device_count()
+    return device == "cpu" or int(device.partition(":")[2] or 0) < _usable_gpus()
+
+
+def _usable_gpus() -> int:
+    # The count alone includes GPUs whose driver is too old for this torch.
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0

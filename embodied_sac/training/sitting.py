@@ -265,7 +265,8 @@ class Sitting:
 
     def _end(self, error: BaseException | None) -> dict[str, Any]:
         """Save what can be saved, each part even if the one before it failed."""
-        loop, trouble = self._loop, None
+        loop = self._loop
+        trouble: Exception | None = None
         with self.stop.deferred():
             steps: list[Callable[[], None]] = [self._buffer.close, self.display.close]
             if loop:
@@ -273,7 +274,7 @@ class Sitting:
             for step in steps:
                 try:
                     step()
-                except OSError as caught:
+                except Exception as caught:
                     trouble = trouble or caught
             summary = self._summary(loop.now if loop else self._saved, trouble or error)
             try:

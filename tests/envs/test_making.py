@@ -64,10 +64,12 @@ def test_float64_bounds_are_rounded_inward():
         assert bound == pytest.approx(wanted, rel=2e-7)
 
 
-@pytest.mark.parametrize("limit", [2, 9])
-def test_max_episode_steps_replaces_the_limit_of_a_hand_made_env(limit):
+@pytest.mark.parametrize(("limit", "wrapped"), [(2, True), (9, True), (9, False)])
+def test_max_episode_steps_replaces_the_limit_of_a_hand_made_env(limit, wrapped):
     def make_env():
-        return gym.wrappers.TimeLimit(toy_envs.Counter(99), 5)
+        env = toy_envs.Counter(99)
+        env._max_episode_steps = 99
+        return gym.wrappers.TimeLimit(env, 5) if wrapped else env
 
     assert train("run", f"env.max_episode_steps={limit}", make_env=make_env).summary["train_return"] == limit
 
@@ -85,6 +87,12 @@ def test_a_step_of_the_wrong_form_is_named(rest, message):
     env.step = lambda _: (np.zeros(1), *rest)
     with pytest.raises(RunError, match=message):
         train("run", make_env=lambda: env)
+
+
+def test_a_success_that_is_nan_counts_as_unknown():
+    env = toy_envs.Counter()
+    env.step = lambda _: (np.zeros(1), 1.0, False, True, {"is_success": np.nan})
+    assert train("run", make_env=lambda: env).summary["train_return"] == 1
 
 
 def test_one_env_object_cannot_serve_as_two():

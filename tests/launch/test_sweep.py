@@ -65,6 +65,10 @@ def test_an_extension_is_remembered_for_the_jobs_that_it_did_not_reach():
         assert main(["resume", "sweep", "runner.total_steps=160"]) == 0
     assert main(["resume", "sweep"]) == 0
     assert [summary(f"sweep/{job}")["env_steps"] for job in range(2)] == [160] * 2
+    before = contents("sweep")
+    assert main(["resume", "sweep", "runner.total_steps=64"]) == 2
+    assert main(["resume", "sweep", "threads=2"]) == 0
+    assert contents("sweep") == before
 
 
 def test_the_same_sweep_again_resumes_and_another_is_refused(capsys):
