@@ -7,7 +7,7 @@ from embodied_sac.machine import usable_cores
 from embodied_sac.networks.compiler import has_compiler
 from embodied_sac.networks.execution import Backend, has_native_bf16
 
-WORTH_COMPILING = 15_000
+WORTH_COMPILING = 10_000
 """Updates, from which the time saved repays a compile with a cold cache."""
 MAX_AUTO_THREADS = 8
 

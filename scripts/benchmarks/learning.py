@@ -7,7 +7,7 @@ machine: --timed works wall times out from speeds that it measures side by side.
 import json
 import tempfile
 from importlib.metadata import version
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 from statistics import fmean, geometric_mean
 
@@ -15,6 +15,7 @@ from benchmarks.contenders import PEERS, print_table, rows_of, run_all, run_peer
 from embodied_sac.launch.composition import Composer
 
 CURVES = Path(__file__).parents[2] / "data" / "curves"
+LATE = 100
 
 
 def add_arguments(parser):
@@ -22,7 +23,9 @@ def add_arguments(parser):
     parser.add_argument("--tasks", nargs="+", default=["halfcheetah"], help="env presets")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--steps", type=int, default=50_000)
-    parser.add_argument("--timed", action="store_true", help="also the time to reach SBX's return at --steps")
+    parser.add_argument("--at", nargs="*", type=int, default=[], help="earlier steps at which to give returns too")
+    parser.add_argument("--stored", action="store_true", help="train nothing: use the curves that there are")
+    parser.add_argument("--timed", nargs="*", default=[], help="presets to time to SBX's return at --steps")
     parser.add_argument("--plot", type=Path, help="draw the curves into this file")
 
 
@@ -30,10 +33,20 @@ def env_id(task):
     return Composer(None, "config").compose([f"env={task}"]).env.id
 
 
-def curve(contender, task, seed, steps):
-    """Pairs of (env steps, mean return of the evaluation episodes)."""
+def stored(path, steps):
+    """Pairs of (env steps, mean return of the evaluation episodes). Ours end a round, so they are a little late."""
+    return (
+        [point for point in json.loads(path.read_text())["curve"] if point[0] < steps + LATE] if path.exists() else []
+    )
+
+
+def return_at(steps, points):
+    return next((score for at, score in points if steps <= at < steps + LATE), None)
+
+
+def curve(contender, task, seed, steps, may_train):
     path = CURVES / f"{contender}-{task}-{seed}.json"
-    if not path.exists() or json.loads(path.read_text())["curve"][-1][0] < steps:
+    if may_train and return_at(steps, stored(path, steps)) is None:
         if contender in PEERS:
             options = ["--env", env_id(task), "--seed", seed, "--steps", steps, "--eval-interval", 10_000]
             result = run_peer(contender, options, cores=1)
@@ -45,7 +58,7 @@ def curve(contender, task, seed, steps):
                 run_all([["-m", "embodied_sac", "train", *overrides, interval, f"run_dir={scratch}"]], cores=1)
                 source, points = f"embodied-sac {version('embodied-sac')}", our_curve(Path(scratch))
         save(path, source, task, points)
-    return [point for point in json.loads(path.read_text())["curve"] if point[0] < steps + 1000]
+    return stored(path, steps)
 
 
 def our_curve(folder):
@@ -53,7 +66,7 @@ def our_curve(folder):
 
 
 def save(path, source, task, points):
-    path.parent.mkdir(exist_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
     facts = {"source": source, "env": env_id(task), "mujoco": version("mujoco"), "curve": points}
     path.write_text(json.dumps(facts) + "\n")
 
@@ -69,7 +82,7 @@ def time_to_level(curves, arguments):
         level = fmean(points[-1][1] for points in curves["sbx", task])
         peer = run_peer("sbx", ["--env", env_id(task), "--steps", 1200], cores=1)
         peer_seconds = peer["start_up_seconds"] + arguments.steps / peer["steps_per_second"]
-        for contender in (name for name in arguments.contenders if name not in PEERS):
+        for contender in arguments.timed:
             ours = time_ours([f"env={task}", f"algorithm={contender}", "compile=true"], 2048, cores=1)
             needed = [steps_to(level, points) for points in curves[contender, task]]
             seconds = ours["start_up_seconds"] + fmean(n or float("inf") for n in needed) / ours["steps_per_second"]
@@ -102,17 +115,19 @@ def plot(curves, arguments):
     figure.savefig(arguments.plot, dpi=90)
 
 
+def cell(steps, seeds):
+    scores = [score for points in seeds if (score := return_at(steps, points)) is not None]
+    return f"{fmean(scores):.0f} ({', '.join(f'{score:.0f}' for score in scores)})" if scores else ""
+
+
 def run(arguments):
-    curves = {
-        (contender, task): [curve(contender, task, seed, arguments.steps) for seed in arguments.seeds]
-        for task in arguments.tasks
-        for contender in arguments.contenders
-    }
-    rows = []
-    for (contender, task), seeds in curves.items():
-        finals = [points[-1][1] for points in seeds]
-        rows.append([task, contender, f"{fmean(finals):.0f}", ", ".join(f"{final:.0f}" for final in finals)])
-    print_table(["task", "contender", f"mean return at {arguments.steps:,} steps", "each seed"], rows)
+    curves, rows, moments = {}, [], [*arguments.at, arguments.steps]
+    for task, contender in product(arguments.tasks, arguments.contenders):
+        each = (curve(contender, task, seed, arguments.steps, not arguments.stored) for seed in arguments.seeds)
+        if seeds := list(filter(None, each)):
+            curves[contender, task] = seeds
+            rows.append([task, contender, *(cell(steps, seeds) for steps in moments)])
+    print_table(["task", "contender", *(f"mean (each seed) at {steps:,}" for steps in moments)], rows)
     if arguments.timed:
         time_to_level(curves, arguments)
     if arguments.plot:
