@@ -53,7 +53,8 @@ def descend(
     shrink = (max_norm / (norm + 1e-6)).clamp(max=1.0)
     mean_bias = beta1 * trained["mean_bias"] + (1 - beta1)
     square_bias = BETA2 * trained["square_bias"] + (1 - BETA2)
-    step_size, unbias = lr / mean_bias, square_bias.rsqrt()
+    # Stacked so that compiled code works them out once, and not for each weight.
+    shrink, step_size, unbias = torch.stack([shrink, lr / mean_bias, square_bias.rsqrt()])
 
     result: Trained = {"weights": {}, "mean": {}, "square": {}, "mean_bias": mean_bias, "square_bias": square_bias}
     for (name, weight), gradient in zip(trained["weights"].items(), gradients, strict=True):
