@@ -10,7 +10,7 @@ from embodied_sac.spaces import Spaces
 
 def require_room(config: Config, spaces: Spaces) -> None:
     replay, key = config.algorithm.replay_buffer, "algorithm.replay_buffer"
-    rounds = math.ceil(config.runner.total_steps / config.env.round_steps)
+    rounds = _rounds(config)
     window = min(replay.sample_window_size or rounds, rounds)
     size = window * _trajectory_bytes(config, spaces)
     needs = f"the window needs {window:,} trajectories, about {readable_size(size)}"
@@ -34,7 +34,7 @@ def describe(config: Config, spaces: Spaces) -> list[str]:
         return f"{trajectories:,} trajectories = {transitions:,} transitions = {size}"
 
     cached = min(replay.cache_size, replay.sample_window_size or replay.cache_size, replay.cache_bytes // each)
-    on_disk = amount(math.ceil(config.runner.total_steps / env.round_steps))
+    on_disk = amount(_rounds(config))
     limit = f", limited to {readable_size(replay.max_disk_bytes)}" if replay.max_disk_bytes else ""
     return [
         f"round    {env.num_envs} envs x {env.rollout_steps} steps, then {algorithm.update_epoch} updates: "
@@ -49,12 +49,16 @@ def describe(config: Config, spaces: Spaces) -> list[str]:
 def surprises(config: Config, loaded: int) -> list[str]:
     """Settings that are allowed, but seldom meant. `loaded` trajectories precede the run's own."""
     replay, key, lines = config.algorithm.replay_buffer, "algorithm.replay_buffer", []
-    if loaded + math.ceil(config.runner.total_steps / config.env.round_steps) < replay.min_buffer_size:
+    if loaded + _rounds(config) < replay.min_buffer_size:
         lines.append(f"This run only collects: it ends before {key}.min_buffer_size is reached.")
     wanted = min(config.env.hints.replay_steps, config.runner.total_steps)
     if 0 < replay.sample_window_size * config.env.round_steps < wanted:
         lines.append(f"{key}.sample_window_size is below the {wanted:,} transitions that this task's preset keeps.")
     return lines
+
+
+def _rounds(config: Config) -> int:
+    return math.ceil(config.runner.total_steps / config.env.round_steps)
 
 
 def _trajectory_bytes(config: Config, spaces: Spaces) -> int:

@@ -76,7 +76,9 @@ def _require_usable(data: Survey, spaces: Spaces) -> None:
     for shard in (shard for shard in data.shards if shard.spaces.action_low is None):
         steps = shard.block["steps"].array
         actions = steps["action"].reshape(len(steps), -1)
-        for row in np.flatnonzero(((actions < low - slack) | (actions > high + slack)).any(1))[:1]:
+        outside = ((actions < low - slack) | (actions > high + slack)).any(1)
+        if outside.any():
+            row = outside.argmax()
             raise InputError(
                 f"Its episode {steps['episode'][row]} has the action {actions[row]} at step {steps['step'][row]}, "
                 f"outside the bounds of the env: {spaces}."
