@@ -4,19 +4,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from embodied_sac.api import Run, load_policy, resume, train
+    from embodied_sac.api import Run, load_policy, record, resume, train
     from embodied_sac.errors import InputError, RunError
     from embodied_sac.replay.buffer import TrajectoryReplayBuffer
+    from embodied_sac.replay.sampling import Hindsight
     from embodied_sac.trajectory import Batch, Trajectory
 
 __all__ = [
     "Batch",
+    "Hindsight",
     "InputError",
     "Run",
     "RunError",
     "Trajectory",
     "TrajectoryReplayBuffer",
     "load_policy",
+    "record",
     "resume",
     "train",
 ]

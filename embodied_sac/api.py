@@ -54,6 +54,20 @@ def load_policy(dir: str | os.PathLike[str], which: Literal["final", "best"] = "
     return policy.load_policy(RunFolder(dir), which)
 
 
+def record(
+    dir: str | os.PathLike[str],
+    destination: str | os.PathLike[str],
+    episodes: int = 20,
+    which: Literal["final", "best"] = "final",
+    successful: bool = False,
+    make_env: Callable[..., gym.Env] | None = None,
+) -> str:
+    """Store episodes of the run's policy as a new buffer, as `embodied-sac buffer record` does. Returns a summary."""
+    from embodied_sac.training import recording
+
+    return recording.record(RunFolder(dir), Path(destination), episodes, which, successful, make_env)
+
+
 def _listed(overrides: Sequence[str]) -> list[str]:
     require(not isinstance(overrides, str), f"overrides must be a list, such as [{overrides!r}].")
     return list(overrides)

@@ -3,13 +3,18 @@
 import argparse
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from importlib import metadata, resources
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from embodied_sac.errors import InputError, RunError, Stopped
 from embodied_sac.files import NO_ROOM
 from embodied_sac.launch.arguments import Parser, parse_train_arguments
+
+if TYPE_CHECKING:
+    from embodied_sac.spaces import Spaces
 
 EXAMPLES = """examples:
   embodied-sac train
@@ -17,7 +22,7 @@ EXAMPLES = """examples:
   embodied-sac train env=gym env.id=my_module:MyRobot-v0
   embodied-sac train -m seed=0,1,2 hydra/launcher=joblib
   embodied-sac resume DIR runner.total_steps=200_000
-  embodied-sac buffer verify DIR"""
+  embodied-sac buffer import ~/.minari/datasets/my/push-v0 demos"""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -74,21 +79,60 @@ def resume(arguments: Sequence[str]) -> None:
 
 
 def buffer(arguments: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser("embodied-sac buffer", description="Work with a stored buffer; it is only read.")
+    parser = argparse.ArgumentParser("embodied-sac buffer", description="Work with buffers. A source is only read.")
     actions = parser.add_subparsers(dest="action", required=True)
-    for name, purpose in (
-        ("info", "show what it holds"),
-        ("verify", "check every byte, and name what is damaged or missing"),
-        ("salvage", "copy all that is sound into a new buffer"),
-    ):
-        action = actions.add_parser(name, help=purpose)
-        action.add_argument("paths", type=Path, action="append", metavar="DIR", help="a buffer, or a run")
-        if name == "salvage":
-            action.add_argument("paths", type=Path, action="append", metavar="DEST")
-    parsed = parser.parse_args(arguments)
-    from embodied_sac.replay import maintenance
 
-    print(getattr(maintenance, parsed.action)(*parsed.paths))
+    def action(name: str, purpose: str, source: str, makes: str = "", count: str | int = 1) -> argparse.ArgumentParser:
+        added = actions.add_parser(name, help=purpose, description=purpose)
+        added.add_argument("sources", type=Path, nargs=count, metavar="SOURCE", help=source)
+        if makes:
+            added.add_argument("destination", type=Path, metavar="DEST", help=f"a new folder, for {makes}")
+        return added
+
+    stored = "a buffer, or a run"
+    action("info", "show what it holds", stored)
+    action("verify", "check every byte, and name what is damaged or missing", stored)
+    action("salvage", "copy all that is sound into a new buffer", stored, "the buffer")
+    action("merge", "join buffers, in order", stored, "the buffer", "+")
+    action("export", "write it as a Minari dataset", stored, "the dataset")
+    importing = action("import", "read another format", "a Minari dataset's folder, or a D4RL file", "the buffer")
+    importing.add_argument("--env", metavar="ID", help="check the data against this env, and use its time limit")
+    recording = action("record", "store episodes of a trained policy", "a run", "the buffer")
+    recording.add_argument("--episodes", type=int, default=20, metavar="N", help="how many to keep (20)")
+    recording.add_argument("--best", action="store_true", help="the policy with the best evaluation, not the final one")
+    recording.add_argument("--successful", action="store_true", help="keep only episodes that end in success")
+    parsed = parser.parse_args(arguments)
+    from embodied_sac import api
+    from embodied_sac.datasets import exchange
+    from embodied_sac.replay import maintenance
+    from embodied_sac.training.signals import StopRequests
+
+    source = parsed.sources[0]
+    commands: dict[str, Callable[[], str]] = {
+        "info": lambda: maintenance.info(source),
+        "verify": lambda: maintenance.verify(source),
+        "salvage": lambda: maintenance.salvage(source, parsed.destination),
+        "merge": lambda: maintenance.merge(parsed.sources, parsed.destination),
+        "export": lambda: exchange.export_dataset(source, parsed.destination),
+        "import": lambda: exchange.import_dataset(source, parsed.destination, *_facts_of(parsed.env)),
+        "record": lambda: api.record(
+            source, parsed.destination, parsed.episodes, "best" if parsed.best else "final", parsed.successful
+        ),
+    }
+    with StopRequests():
+        print(commands[parsed.action]())
+
+
+def _facts_of(env_id: str | None) -> tuple["Spaces | None", int | None]:
+    """An env's spaces and time limit."""
+    if env_id is None:
+        return None, None
+    from embodied_sac.envs.opening import Opener
+    from embodied_sac.launch.composition import Composer, quoted, resolve
+
+    config = resolve(Composer(None, "config").compose(["env=gym", f"env.id={quoted(env_id)}"]), ".")
+    with closing(Opener(config.env, None).fleet(1, 0)) as fleet:
+        return fleet.facts.spaces, fleet.facts.time_limit
 
 
 def _presets() -> str:

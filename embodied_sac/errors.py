@@ -2,6 +2,7 @@
 
 import difflib
 import signal
+import traceback
 from collections.abc import Iterable
 
 
@@ -37,3 +38,9 @@ def require_format(found: object, supported: int, source: object) -> None:
     if found != supported:
         advice = " It was written by a newer release: upgrade." if isinstance(found, int) and found > supported else ""
         raise InputError(f"{source} has format version {found}, and this embodied-sac reads {supported}.{advice}")
+
+
+def in_a_line(error: BaseException) -> str:
+    """An error in a user's code, and where it was raised."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__}: {error} ({frame.filename}, line {frame.lineno})"

@@ -6,6 +6,8 @@ import os
 import tempfile
 import time
 import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -48,6 +50,24 @@ def publish(partial: Path, path: Path) -> None:
     """Rename, durably."""
     partial.replace(path)
     sync(path.parent)
+
+
+@contextmanager
+def new_folder(path: Path, sources: Iterable[Path]) -> Iterator[Path]:
+    """A place to build what becomes the folder `path` if all goes well, and vanishes otherwise."""
+    if os.path.lexists(path):
+        raise InputError(f"{path} exists already. Name a new folder.")
+    for source in sources:
+        if path.resolve().is_relative_to(source.resolve()):
+            raise InputError(f"{path} is inside {source}, which must not change. Name a folder elsewhere.")
+    require_writable(path)
+    nearest = next(parent for parent in path.absolute().parents if parent.exists())
+    with tempfile.TemporaryDirectory(PARTIAL, f"{path.name}.", nearest) as scratch:
+        yield (partial := Path(scratch, "new"))
+        for written in partial.rglob("*"):
+            sync(written)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        publish(partial, path)
 
 
 def sync(path: Path) -> None:

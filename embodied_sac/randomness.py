@@ -14,6 +14,7 @@ class Stream(IntEnum):
     BATCHES = 3
     UPDATE = 4
     EVALUATION = 5
+    RECORDING = 6
 
 
 def generator(seed: int, stream: Stream, *counters: int) -> np.random.Generator:

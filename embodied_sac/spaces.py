@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,10 +11,12 @@ from embodied_sac.errors import InputError
 
 Observation = dict[str, np.ndarray]
 
+SMALLEST_IMAGE = 16
+
 
 def named_parts(observation: Any, name: str = "") -> dict[str, Any]:
     """The leaves of nested dicts and tuples, by path: `{"arm": {"q": x}}` gives `arm/q`. A bare array is `state`."""
-    if not isinstance(observation, Mapping | tuple):
+    if type(observation) is np.ndarray or not isinstance(observation, Mapping | tuple):
         return {name or "state": observation}
     parts: dict[str, Any] = {}
     for key, value in observation.items() if isinstance(observation, Mapping) else enumerate(observation):
@@ -31,37 +33,55 @@ def copy_observation(observation: Any, destination: Observation) -> None:
     """Raises a ValueError that completes the sentence "it returned ..."."""
     parts = parts_for(observation, destination)
     for name, row in destination.items():
-        if name not in parts or np.shape(parts[name]) != row.shape:
+        if name not in parts or (part := np.asarray(parts[name])).shape != row.shape:
             found = {key: list(np.shape(part)) for key, part in parts.items()}
             raise ValueError(f"an observation {found}, without the declared {name!r} of shape {list(row.shape)},")
-        row[...] = parts[name]
-        if not np.isfinite(row).all():
-            index = int(np.flatnonzero(~np.isfinite(row))[0])
-            raise ValueError(f"{row.flat[index]} in observation {name!r}, element {index},")
+        if row.dtype == np.uint8 and part.dtype.kind == "f":
+            raise ValueError(f"{part.dtype} in observation {name!r}, which is declared as uint8,")
+        row[...] = part
 
 
 class Part(NamedTuple):
     shape: tuple[int, ...]
     dtype: str
+    choices: tuple[tuple[int, int], ...] = ()
+    """For a discrete part: each element's lowest value, and how many values it has."""
 
     @classmethod
     def storing(cls, shape: tuple[int, ...], dtype: np.dtype) -> "Part":
         """Bytes stay bytes. Everything else is stored as the networks will see it."""
         return cls(tuple(map(int, shape)), "uint8" if dtype == np.uint8 else "float32")
 
+    @property
+    def channels_first(self) -> bool:
+        return len(self.shape) == 3 and self.shape[0] < min(self.shape[1:])
+
+    @property
+    def is_image(self) -> bool:
+        """Colour or depth, with the channels first or last; or grey bytes with no channel axis."""
+        is_large = sum(side >= SMALLEST_IMAGE for side in self.shape) >= 2
+        if self.dtype == "uint8":
+            return len(self.shape) == 3 or (len(self.shape) == 2 and is_large)
+        return len(self.shape) == 3 and is_large and not self.choices
+
+    def misfits(self, values: np.ndarray) -> np.ndarray:
+        """Which elements of `[..., *shape]` are not finite, or not among the choices."""
+        if not self.choices:
+            return ~np.isfinite(values)
+        lowest, count = np.array(self.choices).T.reshape(2, *self.shape)
+        return ~((lowest <= values) & (values < lowest + count) & (values == np.floor(values)))
+
 
 @dataclass(frozen=True)
 class Spaces:
-    """The action bounds are flat, and unknown in a buffer that was filled by hand."""
+    """The action bounds are flat, and unknown in a buffer that was filled by hand. A discrete action is a whole
+    number between them."""
 
     observation: dict[str, Part]
     action_shape: tuple[int, ...]
     action_low: tuple[float, ...] | None = None
     action_high: tuple[float, ...] | None = None
-
-    @property
-    def observation_size(self) -> int:
-        return sum(math.prod(part.shape) for part in self.observation.values())
+    discrete: bool = False
 
     @property
     def action_size(self) -> int:
@@ -70,10 +90,34 @@ class Spaces:
     def empty_observation(self, *leading: int) -> Observation:
         return {name: np.zeros((*leading, *part.shape), part.dtype) for name, part in self.observation.items()}
 
+    def stacked(self, frames: int) -> "Spaces":
+        """With a first axis for the latest `frames` observations, if that is more than one."""
+        parts = {name: Part((frames, *part.shape), part.dtype) for name, part in self.observation.items()}
+        return replace(self, observation=parts) if frames > 1 else self
+
+    def flaw(self, observation: Observation) -> tuple[int, str] | None:
+        """The first row of `[N, ...]` with a value that cannot be, and words that complete "it returned ..."."""
+        for name, part in self.observation.items():
+            if part.dtype != "uint8" and (wrong := part.misfits(observation[name])).any():
+                row, element = map(int, np.argwhere(wrong.reshape(len(wrong), -1))[0])
+                return row, f"{observation[name][row].flat[element]} in observation {name!r}, element {element},"
+        return None
+
+    def outside_bounds(self, actions: np.ndarray) -> np.ndarray:
+        """Which rows of `[N, ...]`. There is slack for rounding."""
+        low, high, flat = np.array(self.action_low), np.array(self.action_high), actions.reshape(len(actions), -1)
+        slack = 1e-5 * np.maximum(np.abs(low), np.abs(high))
+        return ((flat < low - slack) | (flat > high + slack)).any(1)
+
     def require_same(self, other: "Spaces", ours: str, theirs: str) -> None:
-        same = (self.observation, self.action_shape) == (other.observation, other.action_shape)
-        if self.action_low is not None and other.action_low is not None:
-            same &= (self.action_low, self.action_high) == (other.action_low, other.action_high)
+        """What only one of the two knows is not compared."""
+        same = self.action_shape == other.action_shape and self.observation.keys() == other.observation.keys()
+        for name, part in self.observation.items() if same else ():
+            another = other.observation[name]
+            same &= part == another if part.choices and another.choices else part[:2] == another[:2]
+        if same and self.action_low is not None and other.action_low is not None:
+            one, two = (np.array([spaces.action_low, spaces.action_high]) for spaces in (self, other))
+            same = np.allclose(one, two, rtol=1e-6, atol=0)
         if not same:
             raise InputError(f"The spaces do not match.\n  {ours}: {self}\n  {theirs}: {other}")
 
@@ -83,21 +127,30 @@ class Spaces:
         if self.action_low is None or self.action_high is None:
             return text
         bounds = [f"[{low:g}, {high:g}]" for low, high in zip(self.action_low, self.action_high, strict=True)]
-        return f"{text} in {bounds[0] if len(set(bounds)) == 1 else ' x '.join(bounds)}"
+        return f"{text}{', discrete,' * self.discrete} in {bounds[0] if len(set(bounds)) == 1 else ' x '.join(bounds)}"
 
     def to_plain(self) -> dict[str, Any]:
+        parts = {
+            name: {"shape": list(part.shape), "dtype": part.dtype, "choices": list(map(list, part.choices))}
+            for name, part in self.observation.items()
+        }
         return {
-            "observation": {name: {"shape": list(p.shape), "dtype": p.dtype} for name, p in self.observation.items()},
+            "observation": parts,
             "action_shape": list(self.action_shape),
             "action_low": self.action_low and list(self.action_low),
             "action_high": self.action_high and list(self.action_high),
+            "discrete": self.discrete,
         }
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> Self:
         return cls(
-            {name: Part(tuple(part["shape"]), part["dtype"]) for name, part in plain["observation"].items()},
+            {
+                name: Part(tuple(part["shape"]), part["dtype"], tuple(map(tuple, part["choices"])))
+                for name, part in plain["observation"].items()
+            },
             tuple(plain["action_shape"]),
             plain["action_low"] and tuple(plain["action_low"]),
             plain["action_high"] and tuple(plain["action_high"]),
+            plain["discrete"],
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -23,6 +24,7 @@ class Trajectory:
 
     `action` is what the env executed, in its own units. `next_observation` is what the step returned, so at the end
     of an episode it is the true final observation. The buffer numbers `episode` and `step` if they are left out.
+    `success` is 1, 0, or -1 where the env did not say. `intervened` marks the actions of a person who took over.
     """
 
     observation: Observation
@@ -34,18 +36,22 @@ class Trajectory:
     episode: np.ndarray = field(default_factory=_unknown)
     step: np.ndarray = field(default_factory=_unknown)
     policy_version: np.ndarray = field(default_factory=_unknown)
+    success: np.ndarray = field(default_factory=_unknown)
+    intervened: np.ndarray = field(default_factory=lambda: np.array(False))
 
     @property
     def done(self) -> np.ndarray:
         return self.terminated | self.truncated
 
-    def head(self, steps: int) -> Trajectory:
-        """The first `steps` steps."""
+    def map(self, function: Callable[..., Any], *others: Trajectory) -> Trajectory:
+        """`function` of each array, and of the same array of each of `others`."""
 
-        def cut(value: Any) -> Any:
-            return {name: cut(part) for name, part in value.items()} if isinstance(value, dict) else value[:steps]
+        def apply(value: Any, *rest: Any) -> Any:
+            if isinstance(value, dict):
+                return {name: apply(part, *(other[name] for other in rest)) for name, part in value.items()}
+            return function(value, *rest)
 
-        return Trajectory(**cut(vars(self)))
+        return Trajectory(**apply(vars(self), *map(vars, others)))
 
 
 class Batch(NamedTuple):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import Box, Dict, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Text, Tuple
 
 
 class Counter(gym.Env):
@@ -137,5 +137,53 @@ class EpisodeBonus(gym.Wrapper):
         return observation, reward + (self.episodes >= 5), *rest
 
 
-for env in (Counter, Still, Aim, Nested, Faulty, Robot, Unseeded):
+class Goal(gym.Env):
+    """A point on a line, paid only near its goal. It sees both, and a mode that means nothing."""
+
+    action_space = Box(-1.0, 1.0, (1,))
+
+    def __init__(self, length=9, episodic=False):
+        line = Box(-np.inf, np.inf, (1,))
+        self.observation_space = Dict(achieved_goal=line, desired_goal=line, mode=Discrete(3, start=1))
+        self.length, self.episodic = length, episodic
+
+    def look(self):
+        return {"achieved_goal": self.place.copy(), "desired_goal": self.goal, "mode": 1 + self.steps % 3}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps, (self.place, self.goal) = 0, self.np_random.uniform(-1, 1, (2, 1)).astype(np.float32)
+        return self.look(), {}
+
+    def step(self, action):
+        self.steps += 1
+        self.place += 0.3 * action
+        goals = (self.place, self.goal, {})
+        reward = self.compute_reward(*goals)
+        return self.look(), reward, self.compute_terminated(*goals), self.steps == self.length, {"success": reward == 0}
+
+    def compute_reward(self, achieved, desired, info):
+        return -1.0 * (np.abs(achieved - desired)[..., 0] > 0.05)
+
+    def compute_terminated(self, achieved, desired, info):
+        return self.episodic and bool(np.linalg.norm(achieved - desired) <= 0.05)
+
+
+class Lamp(Aim):
+    """Shows the point only as the brightness of one camera. The other camera, and the rest, tell nothing."""
+
+    def __init__(self, length=7):
+        super().__init__(length=length)
+        self.observation_space = Dict(
+            cameras=Dict(front=Box(0, 255, (16, 16, 3), np.uint8), depth=Box(0, 9, (1, 16, 20))),
+            gears=MultiDiscrete([2, 3]),
+            task=Text(5),
+        )
+
+    def look(self):
+        front = np.full((16, 16, 3), 128 + 150 * super().look()[0], np.uint8)
+        return {"cameras": {"front": front, "depth": np.ones((1, 16, 20))}, "gears": np.array([1, 2]), "task": "aim"}
+
+
+for env in (Counter, Still, Aim, Nested, Faulty, Robot, Unseeded, Goal, Lamp):
     gym.register(f"{env.__name__}-v0", env)

@@ -6,7 +6,7 @@ group_size: 1
 update_epoch: ${updates_for:${env.num_envs},1}
 batch_size: 256
 random_steps: ${unless_set:${runner.init_from},1000,0}
-gamma: 0.99
+gamma: ${env.hints.gamma}
 n_step: 1
 bootstrap_type: standard
 backup_entropy: true
@@ -39,7 +39,20 @@ replay_buffer:
   auto_save: true
   max_disk_bytes: null
   load_path: null
+demo_buffer:
+  load_path: null
+  ratio: 0.5
+  sample_window_size: 0
+  min_buffer_size: 1
+  enable_cache: true
+  cache_size: null
+  cache_bytes: 2_000_000_000
+  auto_save: true
+hindsight:
+  ratio: ${env.hints.hindsight_ratio}
 hints:
+  hidden_sizes: [256, 256]
+  activation: relu
   num_q_heads: 2
   critic_hidden_sizes: null
   critic_layer_norm: false

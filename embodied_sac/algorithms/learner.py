@@ -11,18 +11,20 @@ from torch import Tensor
 from embodied_sac.algorithms import losses, normalisers, optim
 from embodied_sac.algorithms.sac import Inputs, Metrics, Sac, State
 from embodied_sac.config.parsing import flatten
-from embodied_sac.config.schema import ModelConfig, SacConfig
+from embodied_sac.config.schema import ModelConfig, SacConfig, require
 from embodied_sac.devices import to_device
 from embodied_sac.errors import InputError
 from embodied_sac.networks.execution import Backend, Scan
 from embodied_sac.networks.mlp import Tensors
-from embodied_sac.networks.policy import ActionBounds, Actor, features
+from embodied_sac.networks.perception import Perception, encoder_weights
+from embodied_sac.networks.policy import ActionBounds, Actor
 from embodied_sac.randomness import Stream, generator
 from embodied_sac.spaces import Spaces
 from embodied_sac.trajectory import Batch, Trajectory
 
 UPDATES_PER_DRAW = 32
-"""Batches and noise are drawn for this many updates at once. Stored runs depend on the value."""
+BYTES_PER_DRAW = 32 << 20
+"""Batches and noise are drawn for as many updates at once as both allow. Stored runs depend on the values."""
 
 Sample = Callable[[tuple[int, int], np.random.Generator], Batch]
 
@@ -30,10 +32,16 @@ Sample = Callable[[tuple[int, int], np.random.Generator], Batch]
 class Learner:
     """Holds no state. A state is a tree of tensors that is replaced, never changed, so keeping one is a snapshot."""
 
-    def __init__(self, config: SacConfig, model: ModelConfig, spaces: Spaces, backend: Backend, seed: int) -> None:
+    def __init__(
+        self, config: SacConfig, model: ModelConfig, spaces: Spaces, frames: int, backend: Backend, seed: int
+    ) -> None:
+        require(not spaces.discrete, f"SAC needs continuous actions (a Box of floats), and this env has: {spaces}")
         self._config, self._model, self._spaces, self._backend, self._seed = config, model, spaces, backend, seed
-        self._sac = Sac.of(config, model, spaces, backend.hidden_dtype)
-        self._scan = Scan(self._sac.update, backend)
+        self._perception = Perception.of(model, spaces, frames)
+        self._sac = Sac.of(config, model, self._perception, spaces, backend.hidden_dtype)
+        self._scan = Scan(self._sac.update, backend, model.has_own_modules)
+        batch_bytes = 2 * config.batch_size * frames * sum(part.nbytes for part in spaces.empty_observation().values())
+        self._draw = min(UPDATES_PER_DRAW, max(1, BYTES_PER_DRAW // batch_bytes))
         self._bounds = ActionBounds(spaces)
         entropy = config.entropy_tuning
         per_action = entropy.target_entropy_per_action * spaces.action_size
@@ -41,10 +49,10 @@ class Learner:
 
     def initial_state(self) -> State:
         alpha = self._config.entropy_tuning.initial_alpha
-        moments = normalisers.no_moments(self._spaces.observation_size)
+        moments = normalisers.no_moments(self._perception.vector_size)
         return {
             "sac": self._sac.initial_state(generator(self._seed, Stream.WEIGHTS), alpha),
-            "observations": moments if self._model.normalize_observations else {},
+            "observations": moments if self._model.normalize_observations and self._perception.plain else {},
             "rewards": normalisers.no_rewards() if self._config.normalize_rewards else {},
             "updates": 0,
         }
@@ -68,8 +76,15 @@ class Learner:
         return other | {"sac": sac, "updates": 0}
 
     def actor(self, state: State) -> Actor:
-        weights, statistics = state["sac"]["actor"]["weights"], state["sac"]["actor_statistics"]
-        return Actor.of(self._sac.actor, weights, statistics, self._scaling(state), self._spaces)
+        sac = state["sac"]
+        tensors = {
+            "weights": sac["actor"]["weights"],
+            "statistics": sac["actor_statistics"],
+            "encoders": encoder_weights(sac["critics"]["weights"]),
+            "fixed": sac["fixed"],
+            "scaling": self._scaling(state),
+        }
+        return Actor(self._perception, self._sac.actor, tensors, self._spaces)
 
     @property
     def normalises(self) -> bool:
@@ -79,7 +94,7 @@ class Learner:
         """Count a trajectory into the normalisers."""
         if state["observations"]:
             parts = {name: torch.from_numpy(part) for name, part in trajectory.observation.items()}
-            samples = features(parts, self._spaces, {}).flatten(0, 1)
+            samples = self._perception.vector(parts).flatten(0, 1)
             state = state | {"observations": normalisers.with_samples(state["observations"], samples)}
         if state["rewards"]:
             gamma = self._config.gamma
@@ -94,8 +109,8 @@ class Learner:
         """
         series: dict[str, list[Tensor]] = {}
         stop = state["updates"] + self._config.update_epoch
-        for first in range(state["updates"], stop, UPDATES_PER_DRAW):
-            numbers = range(first + 1, min(first + UPDATES_PER_DRAW, stop) + 1)
+        for first in range(state["updates"], stop, self._draw):
+            numbers = range(first + 1, min(first + self._draw, stop) + 1)
             batch = sample((len(numbers), self._config.batch_size), generator(self._seed, Stream.BATCHES, first))
             with_actor = [number % self._config.critic_actor_ratio == 0 for number in numbers]
             sac, metrics = self._scan(state["sac"], self.inputs(state, batch, numbers, progress), with_actor)
@@ -107,7 +122,8 @@ class Learner:
     def prepare(self, state: State) -> None:
         """Compile before the first round, rather than in it."""
         shape = (1, self._config.batch_size)
-        observation = {name: torch.from_numpy(part) for name, part in self._spaces.empty_observation(*shape).items()}
+        empty = self._spaces.stacked(self._perception.frames).empty_observation(*shape)
+        observation = {name: torch.from_numpy(part) for name, part in empty.items()}
         action, zeros, flags = (
             torch.zeros(*shape, *self._spaces.action_shape),
             torch.zeros(shape),
@@ -120,7 +136,7 @@ class Learner:
     def inputs(self, state: State, batch: Batch, numbers: range, progress: float) -> Inputs:
         """For the updates with these numbers, counted from 1: every tensor is `[U, ...]`."""
         config, critics = self._config, self._sac.critics
-        scaling = to_device(self._scaling(state), next(iter(batch.observation.values())).device)
+        scaling = self._scaling(state)
         rng = generator(self._seed, Stream.UPDATE, numbers[0])
         updates, size = batch.reward.shape
         reward = batch.reward
@@ -135,11 +151,11 @@ class Learner:
             return value.expand(updates, *value.shape)
 
         return Inputs(
-            observation=features(batch.observation, self._spaces, scaling),
+            observation=self._perception.prepared(batch.observation, scaling, rng),
             action=self._bounds.from_env(batch.action),
             reward=reward,
             discount=batch.discount if config.bootstrap_type == "always" else batch.discount * ~batch.terminated,
-            next_observation=features(batch.next_observation, self._spaces, scaling),
+            next_observation=self._perception.prepared(batch.next_observation, scaling, rng),
             noise=noise[0],
             next_noise=noise[1],
             subset=subset,
@@ -159,7 +175,8 @@ class Learner:
 
 def read_back(state: State, metrics: Metrics) -> tuple[dict[str, float], bool]:
     """The metrics as numbers, and whether the state is finite, in one transfer."""
-    total = torch.stack([tensor.sum().float() for tensor in flatten(state["sac"]).values()]).sum()
+    trained = {name: part for name, part in state["sac"].items() if name != "fixed"}
+    total = torch.stack([tensor.sum().float() for tensor in flatten(trained).values()]).sum()
     *values, checksum = torch.stack([*metrics.values(), total]).tolist()
     return dict(zip(metrics, values, strict=True)), math.isfinite(checksum)
 

@@ -47,7 +47,7 @@ def descend(
     weights = {name: weight.detach().requires_grad_() for name, weight in trained["weights"].items()}
     with torch.enable_grad():
         loss, extra = loss_of(weights)
-    gradients = torch.autograd.grad(loss, list(weights.values()))
+    gradients = torch.autograd.grad(loss, list(weights.values()), materialize_grads=True)
 
     norm = torch.stack([gradient.square().sum() for gradient in gradients]).sum().sqrt()
     shrink = (max_norm / (norm + 1e-6)).clamp(max=1.0)

@@ -13,6 +13,8 @@ class Ended(NamedTuple):
     """How many of the trajectory's transitions had been taken."""
     total_reward: float
     length: int
+    success: int
+    """At its last step: 1, 0, or -1 if the env did not say."""
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,13 @@ class Episodes:
         for t, reward in enumerate(trajectory.reward):
             running = totals[t] = running * ~starts[t] + reward
         ended = [
-            Ended(int(t + 1) * len(running), float(totals[t, n]), int(trajectory.step[t, n]) + 1)
-            for t, n in np.argwhere(done)
+            Ended(
+                (t + 1) * len(running),
+                float(totals[t, n]),
+                int(trajectory.step[t, n]) + 1,
+                int(trajectory.success[t, n]),
+            )
+            for t, n in np.argwhere(done).tolist()
         ]
         began_in = np.where(starts.any(0), trajectory_number, self.began_in)
         return Episodes(trajectory.episode[-1].tolist(), began_in.tolist(), running.tolist()), ended

@@ -1,51 +1,62 @@
 """Scoring a deterministic policy on envs and seeds of its own."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from typing import NamedTuple
 
-import gymnasium as gym
 import numpy as np
 
-from embodied_sac.envs.making import time_limit
-from embodied_sac.envs.stepping import CheckedEnv
+from embodied_sac.collection.history import History
+from embodied_sac.config.schema import EnvConfig
+from embodied_sac.envs.fleet import Fleet
 from embodied_sac.randomness import Stream, reset_seed
-from embodied_sac.spaces import Observation, Spaces
+from embodied_sac.spaces import Observation
 
 MAX_ENVS = 10
 CAP_WITHOUT_TIME_LIMIT = 10_000
 
 
-def evaluate(
+class Played(NamedTuple):
+    """A row for each episode. Success is -1 where the env did not say."""
+
+    returns: np.ndarray
+    lengths: np.ndarray
+    success: np.ndarray
+    success_once: np.ndarray
+
+    def scores(self) -> dict[str, float]:
+        scores = {"return": self.returns.mean(), "return_std": self.returns.std(), "length": self.lengths.mean()}
+        if (self.success_once >= 0).any():
+            scores |= {"success": (self.success > 0).mean(), "success_once": (self.success_once > 0).mean()}
+        return {name: float(score) for name, score in scores.items()}
+
+
+def episode_cap(fleet: Fleet, config: EnvConfig, max_steps: int | None) -> int:
+    """In transitions."""
+    return -(-(max_steps or fleet.facts.time_limit or CAP_WITHOUT_TIME_LIMIT) // config.action_repeat)
+
+
+def play(
     policy: Callable[[Observation], np.ndarray],
-    envs: Sequence[gym.Env],
-    name: str,
-    spaces: Spaces,
+    fleet: Fleet,
+    config: EnvConfig,
     seed: int,
     episodes: int,
     max_steps: int | None,
-) -> dict[str, float]:
+) -> Played:
     """Every evaluation of a run plays the same episodes, so that two of them differ only by the policy."""
-    cap = max_steps or time_limit(envs[0]) or CAP_WITHOUT_TIME_LIMIT
-    observation = spaces.empty_observation(len(envs))
-    checked = [CheckedEnv(env, f"evaluation env {n} ({name})", observation, n) for n, env in enumerate(envs)]
-    returns, lengths = np.zeros(episodes), np.zeros(episodes)
-    success_last, success_once, reports_success = np.zeros(episodes, bool), np.zeros(episodes, bool), False
-
-    for first in range(0, episodes, len(envs)):
-        playing = dict(zip(range(first, episodes), checked, strict=False))
-        for episode, env in playing.items():
-            env.reset(reset_seed(seed, Stream.EVALUATION, episode))
-        while playing:
-            actions = policy(observation)
-            for episode, env in list(playing.items()):
-                reward, terminated, truncated, success = env.step(actions[episode - first, ...])
-                returns[episode] += reward
-                success_last[episode] = bool(success)
-                success_once[episode] |= bool(success)
-                reports_success |= success is not None
-                if terminated or truncated or env.steps >= cap:
-                    lengths[episode] = playing.pop(episode).steps
-
-    scores = {"return": returns.mean(), "return_std": returns.std(), "length": lengths.mean()}
-    if reports_success:
-        scores |= {"success": success_last.mean(), "success_once": success_once.mean()}
-    return {name: float(score) for name, score in scores.items()}
+    cap, history = episode_cap(fleet, config, max_steps), History(fleet.facts.spaces, len(fleet), config.frame_stack)
+    played = Played(np.zeros(episodes), np.zeros(episodes, int), np.full(episodes, -1), np.full(episodes, -1))
+    for first in range(0, episodes, len(fleet)):
+        seeds = {n: reset_seed(seed, Stream.EVALUATION, first + n) for n in range(len(fleet))}
+        history.begin(fleet.reset(seeds), fleet.observation)
+        which = np.arange(min(len(fleet), episodes - first))
+        while len(which):
+            # The whole batch acts, so that an episode's numbers do not depend on when the others end.
+            outcome, rows = fleet.step(policy(history.rows(slice(None)))[which], which), first + which
+            history.push(which, fleet.observation)
+            played.returns[rows] += outcome.reward
+            played.lengths[rows] += config.action_repeat
+            played.success[rows] = outcome.success
+            played.success_once[rows] = np.maximum(played.success_once[rows], outcome.success)
+            which = which[~(outcome.terminated | outcome.truncated) & (fleet.steps[which] < cap)]
+    return played

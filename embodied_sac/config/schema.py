@@ -14,6 +14,21 @@ NonNegative = Annotated[float, Rule("a number, 0 or more", lambda x: x >= 0)]
 Fraction = Annotated[float, Rule("a number from 0 to 1", lambda x: 0 <= x <= 1)]
 BelowOne = Annotated[float, Rule("a number from 0 up to, but not, 1", lambda x: 0 <= x < 1)]
 Widths = Annotated[tuple[Count, ...], Rule("a list of one or more layer widths, such as [256,256]", bool)]
+Names = Annotated[tuple[str, ...], Rule("a list of one or more names", bool)]
+ModuleSpec = Annotated[
+    dict[str, Any],
+    Rule(
+        "empty, or a _target_ with its arguments, and optionally _weights_ (a file) and _frozen_ (true or false)",
+        lambda spec: (
+            not spec
+            or (
+                isinstance(spec.get("_target_"), str)
+                and isinstance(spec.get("_weights_"), str | None)
+                and isinstance(spec.get("_frozen_", False), bool)
+            )
+        ),
+    ),
+]
 Aggregate = Literal["min", "mean"]
 Auto = Literal["auto"]
 Device = Annotated[
@@ -35,6 +50,8 @@ class EnvHints:
     eval_interval: Natural
     eval_episodes: Natural
     replay_steps: Count
+    gamma: Fraction
+    hindsight_ratio: Fraction
 
 
 @dataclass(frozen=True)
@@ -46,6 +63,15 @@ class EnvConfig:
     num_envs: Annotated[int, Rule("a whole number from 1 to 65535", lambda n: 1 <= n < 2**16)]
     rollout_steps: Count
     max_episode_steps: Count | None
+    action_repeat: Count
+    ignore_terminations: bool
+    observation_keys: Names | None
+    frame_stack: Count
+    pixels: bool
+    image_size: Annotated[int, Rule("a whole number from 16 to 1024", lambda n: 16 <= n <= 1024)]
+    cameras: tuple[str | Natural, ...]
+    batched: Literal["gymnasium", "envpool", "maniskill"] | None
+    processes: Natural
     simulator: Auto | bool
     hints: EnvHints
 
@@ -56,16 +82,27 @@ class EnvConfig:
                 f"env.wrappers holds {wrapper!r}, but each item needs a _target_, as in "
                 "{_target_: gymnasium.wrappers.ClipReward, max_reward: 1}.",
             )
+        require(self.pixels or not self.cameras, "env.cameras has no effect without env.pixels=true.")
+        require(
+            self.processes <= self.num_envs,
+            f"env.processes is {self.processes}, but must be at most env.num_envs, {self.num_envs}.",
+        )
+
+    @property
+    def round_transitions(self) -> int:
+        return self.num_envs * self.rollout_steps
 
     @property
     def round_steps(self) -> int:
-        return self.num_envs * self.rollout_steps
+        return self.round_transitions * self.action_repeat
 
 
 @dataclass(frozen=True)
 class ModelHints:
     """What an algorithm asks of the model."""
 
+    hidden_sizes: Widths
+    activation: Literal["relu", "tanh", "silu", "elu"]
     num_q_heads: Count
     critic_hidden_sizes: Widths | None
     critic_layer_norm: bool
@@ -75,9 +112,24 @@ class ModelHints:
 
 @dataclass(frozen=True)
 class ModelConfig(ModelHints):
-    hidden_sizes: Widths
-    activation: Literal["relu", "tanh", "silu", "elu"]
     renorm_warmup: Natural
+    conv_channels: Widths
+    encoder_features: Annotated[int, Rule("a whole number, 2 or more", lambda n: n >= 2)]
+    encoder_keys: Names | None
+    random_shift: Natural
+    encoder: ModuleSpec
+    actor: ModuleSpec
+    critic: ModuleSpec
+
+    def __post_init__(self) -> None:
+        require(
+            not (self.critic and self.critic_dropout),
+            "model.critic_dropout applies only to the built-in critics. With model.critic, set it to 0.",
+        )
+
+    @property
+    def has_own_modules(self) -> bool:
+        return bool(self.encoder or self.actor or self.critic)
 
 
 @dataclass(frozen=True)
@@ -133,6 +185,23 @@ class ReplayConfig:
 
 
 @dataclass(frozen=True)
+class DemoConfig:
+    load_path: str | None
+    ratio: Fraction
+    sample_window_size: Natural
+    min_buffer_size: Natural
+    enable_cache: bool
+    cache_size: Natural | None
+    cache_bytes: Natural
+    auto_save: bool
+
+
+@dataclass(frozen=True)
+class HindsightConfig:
+    ratio: Fraction
+
+
+@dataclass(frozen=True)
 class SacConfig:
     loss_type: Literal["embodied_sac"]
     adv_type: Literal["embodied_sac"]
@@ -157,6 +226,8 @@ class SacConfig:
     critic_optim: OptimConfig
     entropy_tuning: EntropyConfig
     replay_buffer: ReplayConfig
+    demo_buffer: DemoConfig
+    hindsight: HindsightConfig
     hints: ModelHints
 
 
@@ -216,6 +287,10 @@ class Config:
             algorithm.q_head_type != "crossq" or (not model.critic_layer_norm and algorithm.batch_size > 1),
             "algorithm.q_head_type=crossq normalises over the batch: it needs model.critic_layer_norm=false and an "
             "algorithm.batch_size above 1.",
+        )
+        require(
+            algorithm.q_head_type != "crossq" or not model.critic,
+            "algorithm.q_head_type=crossq needs the batch renormalisation of the built-in critics, not model.critic.",
         )
 
     def to_plain(self) -> dict[str, Any]:

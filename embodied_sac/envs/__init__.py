@@ -1,1 +1,1 @@
-"""Making environments, and describing their spaces."""
+"""Making environments, describing them, and stepping several as one."""

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -25,13 +26,22 @@ from embodied_sac.config.parsing import flatten, keys_of, parse, unknown_key
 from embodied_sac.config.schema import Config
 from embodied_sac.errors import InputError, suggest
 from embodied_sac.launch.derived import register_resolvers
+from embodied_sac.launch.rlinf import refuse_rlinf_keys
 
 PACKAGE = "embodied_sac.conf"
 USER = "command-line"
 DEFAULT_TASK = ("pendulum", "Pendulum-v1")
 GROUPS = ("env", "algorithm", "model", "logger")
-FREE_FORM = ("env.kwargs", "env.eval_kwargs")
-PATH_KEYS = ("run_dir", "algorithm.replay_buffer.load_path", "runner.init_from")
+FREE_FORM = ("env.kwargs", "env.eval_kwargs", "model.encoder.", "model.actor.", "model.critic.")
+PATH_KEYS = (
+    "run_dir",
+    "runner.init_from",
+    "algorithm.replay_buffer.load_path",
+    "algorithm.demo_buffer.load_path",
+    "model.encoder._weights_",
+    "model.actor._weights_",
+    "model.critic._weights_",
+)
 PLUGIN_EXTRAS = {"joblib": "joblib", "submitit_local": "submitit", "submitit_slurm": "submitit", "optuna": "optuna"}
 
 
@@ -59,6 +69,7 @@ class Composer:
         with _as_input_errors():
             lines = [_spelled_for_hydra(line) for line in overrides]
             parsed = self.parse(lines)
+            refuse_rlinf_keys(override.key_or_group for override in parsed)
             for override in parsed:
                 self._check(override)
             composed = self.loader.load_configuration(self._name, lines, mode, from_shell=True)
@@ -156,11 +167,15 @@ def resolve(composed: DictConfig, run_dir: str) -> Config:
     """Resolve interpolations, make paths absolute, and check."""
     with _as_input_errors(), _hydra_config(composed):
         own = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
+        refuse_rlinf_keys(flatten(OmegaConf.to_container(own)))  # type: ignore[arg-type]
         plain: Any = OmegaConf.to_container(own, resolve=True, throw_on_missing=True)
     plain["run_dir"] = run_dir
     parse(Config, plain)
-    for section, key in ((plain["algorithm"]["replay_buffer"], "load_path"), (plain["runner"], "init_from")):
-        section[key] = section[key] and absolute(section[key])
+    for key in PATH_KEYS:
+        *parents, name = key.split(".")
+        section = reduce(lambda section, parent: section.get(parent, {}), parents, plain)
+        if section.get(name):
+            section[name] = absolute(section[name])
     return parse(Config, plain)
 
 
@@ -217,13 +232,11 @@ def _is_another_env(composed: DictConfig, overrides: list[Override]) -> bool:
 
 def _spelled_for_hydra(line: str) -> str:
     key, _, value = line.partition("=")
-    if key.startswith(FREE_FORM):
-        return f"++{line}"
     # Hydra's grammar has no room for most of the characters in a path, and would read 2027 as a number.
     needs_quotes = re.fullmatch(r"\d[\d._e+-]*", value) or re.search(r"[^\w/.,:${}+%@ -]", value, re.ASCII)
     if key in PATH_KEYS and needs_quotes and not value.startswith(("'", '"')):
-        return f"{key}={quoted(value)}"
-    return line
+        line = f"{key}={quoted(value)}"
+    return f"++{line}" if f"{key}.".startswith(FREE_FORM) else line
 
 
 def _refuse_hidden_files(config_dir: Path) -> None:

@@ -8,9 +8,9 @@ from omegaconf import OmegaConf
 ROUND_TRANSITIONS = 32
 
 
-def rollout_for(num_envs: int) -> int:
-    """As many steps as bring a round nearest to its usual size."""
-    return max(1, round(ROUND_TRANSITIONS / num_envs))
+def rollout_for(num_envs: int, transitions: int = ROUND_TRANSITIONS) -> int:
+    """As many steps as bring a round nearest to that size."""
+    return max(1, round(transitions / num_envs))
 
 
 def updates_for(num_envs: int, per_transition: int) -> int:

@@ -28,6 +28,7 @@ CHANGEABLE = (
     "algorithm.replay_buffer.cache_size",
     "algorithm.replay_buffer.cache_bytes",
     "algorithm.replay_buffer.max_disk_bytes",
+    "env.processes",
     "logger.mode",
     "device",
     "precision",

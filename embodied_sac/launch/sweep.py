@@ -166,10 +166,11 @@ def _grid(composer: Composer, master: DictConfig, folder: Path) -> list[Job]:
 
 def _require_sources(config: Config) -> None:
     """That what a job names exists. Whether it fits is known only once the job has opened its env."""
-    find_spec(config.env.id)
+    if config.env.batched in (None, "gymnasium"):
+        find_spec(config.env)
     if not RunFolder(config.run_dir).has_run():
-        if config.algorithm.replay_buffer.load_path:
-            find_buffer(Path(config.algorithm.replay_buffer.load_path))
+        for path in filter(None, (config.algorithm.replay_buffer.load_path, config.algorithm.demo_buffer.load_path)):
+            find_buffer(Path(path))
         if config.runner.init_from:
             RunFolder(config.runner.init_from).read()
 

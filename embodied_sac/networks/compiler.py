@@ -38,13 +38,16 @@ def cache_folder() -> Path:
     return Path(os.environ.get("EMBODIED_SAC_CACHE") or default)
 
 
-def compiled(program: Program, example: list[Tensor], identity: str) -> Program:
-    """`identity` must differ between any two programs, or machines, that should not share a library."""
+def compiled(program: Program, example: list[Tensor], identity: str, foreign: bool) -> Program:
+    """`identity` must differ between any two programs, or machines, that should not share a library. `foreign` code
+    can change unseen, so its graph is traced each time and counts too."""
     # Tensors that are one object here, such as a critic and its first target, must be traced as two.
     example = [tensor.clone(memory_format=torch.contiguous_format) for tensor in example]
     try:
         with warnings.catch_warnings(action="ignore"):
-            return _library(program, example, identity) if example[0].is_cpu else kernels(program, example)
+            if not example[0].is_cpu:
+                return kernels(program, example)
+            return _library(program, example, identity + (_fingerprint(program, example) if foreign else ""))
     except Exception as error:
         raise CompileError(str(error).strip().partition("\n")[0]) from error
 
@@ -74,6 +77,12 @@ def _library(program: Program, example: list[Tensor], identity: str) -> Program:
                 _build(program, example, folder)
     runners: Any = torch._C._aoti
     return runners.AOTIModelContainerRunnerCpu(str(folder / "update.so"), 1).run
+
+
+def _fingerprint(program: Program, example: list[Tensor]) -> str:
+    graph = _traced(program, example)
+    constants = [getattr(graph, str(node.target)) for node in graph.graph.nodes if node.op == "get_attr"]
+    return f"{graph.code} {[constant.tolist() for constant in constants]}"
 
 
 def _traced(program: Program, example: list[Tensor]) -> "torch.fx.GraphModule":

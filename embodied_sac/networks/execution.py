@@ -48,11 +48,11 @@ def hardware(device: str) -> str:
 class Scan:
     """Applies a step to each row of its inputs in turn, carrying the state. On a GPU, all rows are one CUDA graph.
 
-    The step's `repr` must show everything that its graph depends on.
+    The step's `repr` must show everything that its graph depends on, unless it runs `foreign` code: a user's modules.
     """
 
-    def __init__(self, step: Step, backend: Backend) -> None:
-        self._step, self._backend = step, backend
+    def __init__(self, step: Step, backend: Backend, foreign: bool = False) -> None:
+        self._step, self._backend, self._foreign = step, backend, foreign
         self._metric_names: dict[Hashable, list[str]] = {}
         self._programs: dict[Hashable, Program] = {}
         self._sequences: dict[tuple[Hashable, ...], Program] = {}
@@ -70,7 +70,7 @@ class Scan:
                 example = [*state_leaves, *(leaf[0].to(backend.device) for leaf in input_leaves)]
                 program(example)  # A library from the cache does not know the names of its metrics.
                 identity = f"{self._step} {variant} {backend} {hardware(backend.device)} {state_tree}"
-                program = compiled(program, example, identity)
+                program = compiled(program, example, identity, self._foreign)
             self._programs[variant] = program
 
     def __call__(self, state: Any, inputs: Any, variants: Sequence[Hashable]) -> tuple[Any, dict[str, Tensor]]:
@@ -80,7 +80,9 @@ class Scan:
         tensors = [*leaves, *(moved(leaf, self._backend.device).contiguous() for leaf in pytree.tree_leaves(inputs))]
         if (key := tuple(variants)) not in self._sequences:
             sequence = partial(self._in_turn, key, len(leaves))
-            self._sequences[key] = recorded(sequence, tensors) if leaves[0].is_cuda else sequence
+            # Foreign code that could not be compiled may wait for the device, which a recording cannot hold.
+            can_record = leaves[0].is_cuda and (self._backend.compile or not self._foreign)
+            self._sequences[key] = recorded(sequence, tensors) if can_record else sequence
         outputs = self._sequences[key](tensors)
 
         series: dict[str, list[Tensor]] = {}

@@ -35,7 +35,8 @@ class MLP:
     dropout: float = 0.0
     hidden_dtype: torch.dtype = torch.float32
 
-    def initial_weights(self, rng: np.random.Generator) -> Tensors:
+    def initial(self, rng: np.random.Generator) -> tuple[Tensors, Tensors]:
+        """Weights, and the running moments of batch renormalisation, which are empty without it."""
         weights = {}
         for layer, (fan_in, fan_out) in enumerate(pairwise((self.inputs, *self.hidden, self.outputs))):
             for name, rows in (("weight", fan_in), ("bias", 1)):
@@ -44,17 +45,13 @@ class MLP:
         for place, width in self._normalised_widths().items():
             weights[f"gain{place}"] = torch.ones(self.members, 1, width)
             weights[f"shift{place}"] = torch.zeros(self.members, 1, width)
-        return weights
-
-    def initial_statistics(self) -> Tensors:
-        """The running moments of batch renormalisation; empty without it."""
         if self.norm != "batch":
-            return {}
+            return weights, {}
         statistics = {"batches": torch.tensor(0)}
         for place, width in self._normalised_widths().items():
             statistics[f"mean{place}"] = torch.zeros(self.members, 1, width)
             statistics[f"var{place}"] = torch.ones(self.members, 1, width)
-        return statistics
+        return weights, statistics
 
     def draw_dropout(self, rng: np.random.Generator, updates: int, rows: int, members: int) -> list[Tensor]:
         """For each hidden layer, which units to drop: `[updates, members, rows, width]`."""
@@ -62,7 +59,7 @@ class MLP:
         return [torch.from_numpy(_rare_events(rng, self.dropout, shape)) for shape in shapes]
 
     def __call__(self, weights: Tensors, statistics: Tensors, x: Tensor, dropped: list[Tensor] | None = None) -> Tensor:
-        """`[B, inputs]` to `[members, B, outputs]`, normalised by the running moments."""
+        """`[B, inputs]`, or a batch for each member, to `[members, B, outputs]`, by the running moments."""
         return self._forward(weights, statistics, x, dropped, None)
 
     def training(
@@ -81,7 +78,7 @@ class MLP:
         def renormalised(x: Tensor, place: int) -> Tensor:
             return scaled(self._renormalise(x, statistics, place, updated), place) if self.norm == "batch" else x
 
-        x = renormalised(x[None], 0)
+        x = renormalised(x if x.ndim == 3 else x[None], 0)
         for layer in range(len(self.hidden)):
             dtype = self.hidden_dtype if layer else torch.float32
             x = _product(x.to(dtype), weights[f"weight{layer}"].to(dtype)) + weights[f"bias{layer}"]

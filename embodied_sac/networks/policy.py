@@ -1,19 +1,20 @@
 """The squashed Gaussian, and the maps between an env's units and the networks'."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from embodied_sac.devices import to_device
 from embodied_sac.networks.mlp import MLP, Tensors
+from embodied_sac.networks.modules import Network
+from embodied_sac.networks.perception import Perception
 from embodied_sac.spaces import Observation, Spaces
 
 LOG_STD_RANGE = (-20.0, 2.0)
-FEATURE_LIMIT = 10.0
 
 
 def gaussian(output: Tensor) -> tuple[Tensor, Tensor]:
@@ -35,17 +36,6 @@ def squashed_log_prob(mean: Tensor, log_std: Tensor, noise: Tensor) -> Tensor:
     return (log_gaussian - log_slope).sum(-1)
 
 
-def features(observation: Mapping[str, Tensor], spaces: Spaces, scaling: Tensors) -> Tensor:
-    """Named parts `[..., *shape]` as one vector `[..., D]`, standardised if `scaling` has a mean and a std."""
-    parts = []
-    for name, part in spaces.observation.items():
-        value = observation[name]
-        value = value.reshape(*value.shape[: value.ndim - len(part.shape)], -1)
-        parts.append(value / 255 if part.dtype == "uint8" else value)
-    x = torch.cat(parts, -1) if len(parts) > 1 else parts[0]
-    return ((x - scaling["mean"]) / scaling["std"]).clamp(-FEATURE_LIMIT, FEATURE_LIMIT) if scaling else x
-
-
 class ActionBounds:
     """Between `[..., A]` in `[-1, 1]` and `[..., *shape]` in the env's units."""
 
@@ -64,30 +54,26 @@ class ActionBounds:
         return (action - torch.from_numpy(self._centre)) / torch.from_numpy(np.where(self._radius, self._radius, 1))
 
 
-@dataclass(frozen=True)
 class Actor:
-    """The policy at one moment, on the CPU and in fp32: observations `[N, ...]` in, actions in the env's units out."""
+    """The policy at one moment, on the CPU and in fp32: observations `[N, ...]` in, actions in the env's units out.
 
-    network: MLP
-    weights: Tensors
-    statistics: Tensors
-    scaling: Tensors
-    spaces: Spaces
-    bounds: ActionBounds
+    `tensors` has the network's `weights` and `statistics`, the `encoders` and what is `fixed` in them, and the
+    observations' `scaling`.
+    """
 
-    @classmethod
-    def of(cls, network: MLP, weights: Tensors, statistics: Tensors, scaling: Tensors, spaces: Spaces) -> "Actor":
-        weights, statistics = ({name: value.cpu() for name, value in part.items()} for part in (weights, statistics))
-        network = replace(network, hidden_dtype=torch.float32)
-        return cls(network, weights, statistics, scaling, spaces, ActionBounds(spaces))
+    def __init__(self, perception: Perception, network: Network, tensors: dict[str, Tensors], spaces: Spaces) -> None:
+        self.perception, self.spaces, self.bounds = perception, spaces, ActionBounds(spaces)
+        self.network = replace(network, hidden_dtype=torch.float32) if isinstance(network, MLP) else network
+        self.tensors = to_device(tensors, "cpu")
 
     def __call__(self, observation: Observation, rng: np.random.Generator | None = None) -> np.ndarray:
         """Deterministic, unless given a generator to explore with."""
+        tensors, parts = self.tensors, {name: torch.from_numpy(part) for name, part in observation.items()}
         with torch.inference_mode():
-            x = features(
-                {name: torch.from_numpy(part) for name, part in observation.items()}, self.spaces, self.scaling
+            x = self.perception(
+                tensors["encoders"], tensors["fixed"], self.perception.prepared(parts, tensors["scaling"])
             )
-            mean, log_std = gaussian(self.network(self.weights, self.statistics, x))
+            mean, log_std = gaussian(self.network(tensors["weights"], tensors["statistics"], x))
             if rng is None:
                 action = mean.tanh()
             else:

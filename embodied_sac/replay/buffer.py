@@ -3,20 +3,23 @@
 import os
 import threading
 import weakref
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from embodied_sac.errors import InputError
-from embodied_sac.replay.layout import TABLES, Block, Rows, pack, row_types, select, spaces_of, unpack
+from embodied_sac.replay.layout import TABLES, Block, Rows, as_trajectory, pack, row_types, select, spaces_of, unpack
 from embodied_sac.replay.mirror import Mirror
-from embodied_sac.replay.sampling import transitions
+from embodied_sac.replay.sampling import ACHIEVED, DESIRED, Hindsight, Sampler
 from embodied_sac.replay.store import is_run, survey
 from embodied_sac.replay.table import Table
 from embodied_sac.replay.writer import Writer
 from embodied_sac.spaces import Spaces, named_parts
 from embodied_sac.trajectory import Batch, Trajectory
+
+PIECE_BYTES = 4 << 20
 
 
 class TrajectoryReplayBuffer:
@@ -66,7 +69,7 @@ class TrajectoryReplayBuffer:
         self._writer: Writer | None = None
         self._tables: dict[str, Table] = {}
         self._newest: Block | None = None
-        self._window: tuple[range, int, int] = (range(0), 0, 0)
+        self._window = (range(0), range(0))
         self._shards = tuple(survey(self.path).require_sound().shards)
         if self._shards:
             self._load()
@@ -157,24 +160,54 @@ class TrajectoryReplayBuffer:
         *,
         n_step: int = 1,
         gamma: float = 1.0,
+        frames: int = 1,
+        hindsight: Hindsight | None = None,
         rng: np.random.Generator | None = None,
         stop: int | None = None,
     ) -> Batch:
-        """Draw transitions uniformly, with replacement. With `stop`, draw as if only that many had been added."""
-        if n_step < 1:
-            raise InputError(f"n_step must be 1 or more, not {n_step}.")
+        """Draw transitions uniformly, with replacement. With `stop`, draw as if only that many had been added.
+
+        With several `frames`, observations are `[..., frames, *shape]`, oldest first.
+        """
+        if min(n_step, frames) < 1:
+            raise InputError(f"n_step and frames must be 1 or more, not {n_step} and {frames}.")
         with self._mutex:
             window = self.window(self.span.stop if stop is None else stop)
             if not window:
                 raise InputError(f"There is nothing to sample: the buffer {self.path} is empty.")
+            if hindsight and not {ACHIEVED, DESIRED} <= set(self._types["observations"].names or ()):
+                raise InputError(f"Hindsight needs the observation parts {ACHIEVED} and {DESIRED}: {self.spaces}")
             if window != self._window[0]:
-                self._window = (window, self._first_step(window.start), self._first_step(window.stop))
-            _, first_step, stop_step = self._window
-            numbers = (rng or self._rng).integers(first_step, stop_step, batch_size)
+                self._window = (window, range(self._first_step(window.start), self._first_step(window.stop)))
+            rows, rng = self._window[1], rng or self._rng
+            first = rows.start
+            if frames > 1 and window.start:
+                # The window's oldest steps have frames outside it, which may be gone. They serve only as frames.
+                envs = int(self._entry(window.start)["envs"])
+                first = max(first, min(first + (frames - 1) * envs, rows.stop - envs))
             if self.device != "cpu" and self._mirror is None:
                 self._mirror = Mirror(self._tables["observations"], self.device)
-            observations = self._mirror or self._tables["observations"]
-            return transitions(self._tables["steps"], observations, numbers, stop_step, n_step, gamma)
+            numbers = rng.integers(first, rows.stop, batch_size)
+            return self._sampler(rows).transitions(numbers, n_step, gamma, frames, hindsight, rng)
+
+    def episodes(self) -> Iterator[Iterator[Trajectory]]:
+        """Each stored episode, by the order of their first steps, in consecutive pieces `[T, 1]` of a modest size."""
+        if not self.span:
+            return
+        rows = range(self._first_step(self.span.start), self._first_step(self.span.stop))
+        sampler, longest = self._sampler(rows), max(1, PIECE_BYTES // self._types["observations"].itemsize)
+
+        def pieces(numbers: range) -> Iterator[Trajectory]:
+            for first in range(0, len(numbers), longest):
+                with self._mutex:
+                    steps = sampler.steps.gather(np.array(numbers[first : first + longest])[:, None])
+                    piece = as_trajectory(steps, sampler.observations.gather)
+                yield piece
+
+        for first in rows[:: 1 << 16]:
+            with self._mutex:
+                found = sampler.episodes_from(np.arange(first, min(first + (1 << 16), rows.stop)))
+            yield from map(pieces, found)
 
     def trajectory(self, number: int) -> Trajectory:
         with self._mutex:
@@ -204,6 +237,9 @@ class TrajectoryReplayBuffer:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _sampler(self, rows: range) -> Sampler:
+        return Sampler(self._tables["steps"], self._tables["observations"], self._mirror, rows)
 
     def _load(self) -> None:
         stored = self._shards[-1].spaces

@@ -5,7 +5,7 @@ exactly when its observation is the other's next observation, and it then lies `
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,6 +48,8 @@ def row_types(spaces: Spaces) -> dict[str, np.dtype]:
                 ("envs", "<u2"),
                 ("terminated", "?"),
                 ("truncated", "?"),
+                ("success", "i1"),
+                ("intervened", "?"),
             ]
         ),
         "observations": np.dtype([(name, part.dtype, part.shape) for name, part in spaces.observation.items()]),
@@ -88,7 +90,9 @@ def pack(trajectory: Trajectory, types: dict[str, np.dtype], previous: Block | N
     steps = np.zeros(shape, types["steps"])
     for name in ("action", "reward", "terminated", "truncated"):
         _fill(steps[name], getattr(trajectory, name), name)
-    steps["envs"], steps["policy_version"] = envs, trajectory.policy_version
+    steps["envs"] = envs
+    for name in ("policy_version", "success", "intervened"):
+        steps[name] = getattr(trajectory, name)
     before = _observation_rows(trajectory.observation, shape, types["observations"], "observation")
     after = _observation_rows(trajectory.next_observation, shape, types["observations"], "next_observation")
 
@@ -141,16 +145,16 @@ def unpack(block: Block) -> Trajectory:
     """The one trajectory in `block`."""
     steps = block["steps"].array.reshape(-1, block["trajectories"].array["envs"][0])
     first, observations = block["observations"]
+    return as_trajectory(steps, lambda numbers: observations[numbers - first])
 
-    def look_up(numbers: np.ndarray) -> Observation:
-        return {name: observations[name][numbers - first] for name in observations.dtype.names or ()}
 
-    plain = ("action", "reward", "terminated", "truncated", "episode", "step", "policy_version")
-    return Trajectory(
-        observation=look_up(steps["observation"]),
-        next_observation=look_up(steps["next_observation"]),
-        **{name: steps[name].copy() for name in plain},
-    )
+def as_trajectory(steps: np.ndarray, look_up: Callable[[np.ndarray], np.ndarray]) -> Trajectory:
+    """From rows `[T, N]` of the steps, and a way to get rows of the observations."""
+    columns: dict[str, Any] = {name: steps[name].copy() for name in steps.dtype.names or () if name != "envs"}
+    for side in ("observation", "next_observation"):
+        rows = look_up(columns[side])
+        columns[side] = {name: np.ascontiguousarray(rows[name]) for name in rows.dtype.names or ()}
+    return Trajectory(**columns)
 
 
 def _number_episodes(continues: np.ndarray, last: np.ndarray, next_episode: int) -> tuple[np.ndarray, np.ndarray]:

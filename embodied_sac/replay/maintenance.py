@@ -1,14 +1,17 @@
-"""Describing, checking and salvaging a stored buffer, which is only read."""
+"""Describing, checking, salvaging and merging stored buffers, which are only read."""
 
-import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from embodied_sac.errors import InputError
-from embodied_sac.files import PARTIAL, publish, readable_size, require_writable
+from embodied_sac.files import LOCK, new_folder, readable_size
 from embodied_sac.replay.buffer import TrajectoryReplayBuffer
 from embodied_sac.replay.layout import select, unpack
 from embodied_sac.replay.shard import FORMAT_VERSION
 from embodied_sac.replay.store import Survey, find_buffer, survey
+from embodied_sac.spaces import Spaces
 
 
 def info(path: Path) -> str:
@@ -37,23 +40,68 @@ def verify(path: Path) -> str:
 def salvage(source: Path, destination: Path) -> str:
     """Copy every sound shard's trajectories into a new buffer. An episode that runs into a gap is cut there."""
     found = survey(find_buffer(source))
-    if destination.exists():
-        raise InputError(f"{destination} exists already. Name a new folder.")
     if not found.shards:
         raise InputError(f"{found.folder} has no sound shard.")
-    partial = destination.with_name(destination.name + PARTIAL)
-    require_writable(partial)
-    shutil.rmtree(partial, ignore_errors=True)
-    try:
-        with TrajectoryReplayBuffer(partial, cache_size=0, spaces=found.shards[-1].spaces) as buffer:
+    _copy([found], destination, found.shards[-1].spaces)
+    return "\n".join([holding(destination), *(f"  {problem}" for problem in found.problems)])
+
+
+def merge(sources: Sequence[Path], destination: Path) -> str:
+    """The trajectories of each source in turn."""
+    surveys = [survey(find_buffer(source)).require_sound() for source in sources]
+    for found in surveys:
+        if not found.shards:
+            raise InputError(f"{found.folder} is empty.")
+    known = max(surveys, key=lambda found: found.shards[-1].spaces.action_low is not None)
+    spaces = known.shards[-1].spaces
+    for found in surveys:
+        require_fitting(found, spaces, str(known.folder))
+    _copy(surveys, destination, spaces)
+    return holding(destination)
+
+
+def require_fitting(data: Survey, spaces: Spaces, whose: str, may_have_more: bool = False) -> None:
+    """With `may_have_more`, parts of the observation that `spaces` lacks do no harm."""
+    theirs = data.shards[-1].spaces
+    if may_have_more and spaces.observation.keys() <= theirs.observation.keys():
+        theirs = replace(theirs, observation={name: theirs.observation[name] for name in spaces.observation})
+    spaces.require_same(theirs, whose, f"{data.folder}, from episode 0 on")
+    # A buffer that was filled by hand knows neither its bounds nor its choices.
+    for shard in data.shards if theirs.action_low is None and spaces.action_low is not None else ():
+        steps, observations = shard.block["steps"].array, shard.block["observations"]
+        if (outside := spaces.outside_bounds(steps["action"])).any():
+            step = steps[outside.argmax()]
+            raise InputError(
+                f"In {data.folder}, episode {step['episode']} has the action {step['action']} at step {step['step']}, "
+                f"outside the bounds of {whose}: {spaces}."
+            )
+        if flaw := spaces.flaw({name: observations.array[name] for name in spaces.observation}):
+            row = observations.first + flaw[0]
+            step = steps[((steps["observation"] == row) | (steps["next_observation"] == row)).argmax()]
+            raise InputError(f"In {data.folder}, episode {step['episode']} has {flaw[1]} not a choice of {whose}.")
+
+
+@contextmanager
+def new_buffer(destination: Path, spaces: Spaces, sources: Iterable[Path]) -> Iterator[TrajectoryReplayBuffer]:
+    """It appears once it is whole."""
+    with new_folder(destination, sources) as partial:
+        with TrajectoryReplayBuffer(partial, cache_size=0, spaces=spaces) as buffer:
+            yield buffer
+        (partial / LOCK).unlink()
+
+
+def holding(buffer: Path) -> str:
+    return f"{buffer} holds {_contents(survey(buffer))}."
+
+
+def _copy(surveys: Sequence[Survey], destination: Path, spaces: Spaces) -> None:
+    with new_buffer(destination, spaces, [found.folder for found in surveys]) as buffer:
+        for found in surveys:
+            offset = buffer.episodes_before(buffer.span.stop)
             for shard in found.shards:
                 for number in shard.span:
-                    buffer.add(unpack(select(shard.read, number)))
-        publish(partial, destination)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
-    left_out = [f"  {problem}" for problem in found.problems]
-    return "\n".join([f"{destination} holds {_contents(survey(destination))}.", *left_out])
+                    trajectory = unpack(select(shard.read, number))
+                    buffer.add(replace(trajectory, episode=trajectory.episode + offset))
 
 
 def _contents(found: Survey) -> str:

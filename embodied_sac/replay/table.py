@@ -1,6 +1,7 @@
 """Rows by number, from wherever they are: the newest from a ring in memory, the others from mapped shards."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -27,15 +28,18 @@ class MappedRows:
             raise IndexError("the shards' rows do not follow one another")
         self._origins = offsets - firsts * self._row_size
         extent = (self._origins + (self._stops - 1) * self._row_size).max() + 1
-        lowest = opaque(runs[int(addresses.argmin())].array)
-        self._memory = np.lib.stride_tricks.as_strided(lowest, (extent,), (1,), writeable=False)
+        lowest = runs[int(addresses.argmin())].array
+        self._memory = {
+            field: np.lib.stride_tricks.as_strided(_column(lowest, field), (extent,), (1,), writeable=False)
+            for field in (None, *(lowest.dtype.names or ()))
+        }
 
-    def gather(self, numbers: np.ndarray, lowest: int) -> np.ndarray:
+    def gather(self, numbers: np.ndarray, lowest: int, field: str | None) -> np.ndarray:
         if lowest < self._runs[0].first:
             raise IndexError(f"row {lowest} is no longer stored")
         # A number past the last run raises an IndexError in `take`.
         origins = self._origins.take(self._stops.searchsorted(numbers, side="right"))
-        return self._memory[origins + numbers * self._row_size]
+        return self._memory[field][origins + numbers * self._row_size]
 
 
 class Table:
@@ -71,23 +75,27 @@ class Table:
             _write(self._ring, self.stop, new)
             self.stop = rows.stop
 
-    def gather(self, numbers: np.ndarray) -> np.ndarray:
+    def gather(self, numbers: np.ndarray, field: str | None = None) -> np.ndarray:
+        """Whole rows, or one field of them."""
         lowest = int(numbers.min())
         if lowest >= self.cached_from:
-            return self._ring.take(numbers % len(self._ring)).view(self.row_type)
-        assert self._mapped is not None
-        cached = numbers >= self.cached_from
-        if not cached.any():
-            return self._mapped.gather(numbers, lowest).view(self.row_type)
-        rows, stored = np.empty(numbers.shape, self._ring.dtype), ~cached
-        rows[cached] = self._ring.take(numbers[cached] % len(self._ring))
-        rows[stored] = self._mapped.gather(numbers[stored], lowest)
-        return rows.view(self.row_type)
+            found = self._from_ring(numbers, field)
+        else:
+            assert self._mapped is not None
+            cached = numbers >= self.cached_from
+            found = self._mapped.gather(np.where(cached, lowest, numbers), lowest, field)
+            if cached.any():
+                found[cached] = self._from_ring(numbers[cached], field)
+        return found.view(self.row_type if field is None else _only(self.row_type, field))[field or ...]
 
     def fields(self, numbers: np.ndarray) -> dict[str, Tensor]:
         """The same rows as a tensor for each field."""
-        rows = self.gather(numbers)
-        return {name: torch.from_numpy(rows[name].copy()) for name in self.row_type.names or ()}
+        return {name: torch.from_numpy(self.gather(numbers, name)) for name in self.row_type.names or ()}
+
+    def _from_ring(self, numbers: np.ndarray, field: str | None) -> np.ndarray:
+        column, places = _column(self._ring.view(self.row_type), field), numbers % len(self._ring)
+        # `take` is the quicker, but would first copy a column that has gaps.
+        return column.take(places) if column.flags.c_contiguous else column[places]
 
     def _reserve(self, count: int) -> None:
         if count <= len(self._ring):
@@ -102,6 +110,19 @@ class Table:
             _write(ring, position, piece)
             position += len(piece)
         self._ring = ring
+
+
+def _only(row_type: np.dtype, field: str) -> np.dtype:
+    return np.dtype([(field, row_type[field])])
+
+
+def _column(rows: np.ndarray, field: str | None) -> np.ndarray:
+    """A view of each row, or of one field in it, as opaque bytes."""
+    if field is None:
+        return opaque(rows)
+    fields: Any = rows.dtype.fields
+    kind, offset = fields[field]
+    return rows.getfield(f"V{kind.itemsize}", offset)
 
 
 def _write(ring: np.ndarray, first: int, rows: np.ndarray) -> None:

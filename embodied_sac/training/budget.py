@@ -30,7 +30,7 @@ def describe(config: Config, spaces: Spaces) -> list[str]:
     each = _trajectory_bytes(config, spaces)
 
     def amount(trajectories: int) -> str:
-        transitions, size = trajectories * env.round_steps, readable_size(trajectories * each)
+        transitions, size = trajectories * env.round_transitions, readable_size(trajectories * each)
         return f"{trajectories:,} trajectories = {transitions:,} transitions = {size}"
 
     cached = min(replay.cache_size, replay.sample_window_size or replay.cache_size, replay.cache_bytes // each)
@@ -38,9 +38,10 @@ def describe(config: Config, spaces: Spaces) -> list[str]:
     limit = f", limited to {readable_size(replay.max_disk_bytes)}" if replay.max_disk_bytes else ""
     return [
         f"round    {env.num_envs} envs x {env.rollout_steps} steps, then {algorithm.update_epoch} updates: "
-        f"{algorithm.update_epoch / env.round_steps:.3g} updates per transition",
+        f"{algorithm.update_epoch / env.round_transitions:.3g} updates per transition"
+        + (f", which is {env.action_repeat} env steps" if env.action_repeat > 1 else ""),
         f"window   {amount(replay.sample_window_size) if replay.sample_window_size else 'everything'}; updates start "
-        f"at {max(1, replay.min_buffer_size) * env.round_steps:,} transitions",
+        f"at {max(1, replay.min_buffer_size) * env.round_transitions:,} transitions",
         f"cache    {'up to ' + amount(cached) if replay.enable_cache else 'off'}",
         f"disk     {on_disk + limit if replay.auto_save else 'nothing is saved, so a resume starts with no data'}",
     ]
@@ -51,8 +52,8 @@ def surprises(config: Config, loaded: int) -> list[str]:
     replay, key, lines = config.algorithm.replay_buffer, "algorithm.replay_buffer", []
     if loaded + _rounds(config) < replay.min_buffer_size:
         lines.append(f"This run only collects: it ends before {key}.min_buffer_size is reached.")
-    wanted = min(config.env.hints.replay_steps, config.runner.total_steps)
-    if 0 < replay.sample_window_size * config.env.round_steps < wanted:
+    wanted = min(config.env.hints.replay_steps, config.runner.total_steps // config.env.action_repeat)
+    if 0 < replay.sample_window_size * config.env.round_transitions < wanted:
         lines.append(f"{key}.sample_window_size is below the {wanted:,} transitions that this task's preset keeps.")
     return lines
 
@@ -63,4 +64,4 @@ def _rounds(config: Config) -> int:
 
 def _trajectory_bytes(config: Config, spaces: Spaces) -> int:
     sizes = {name: row_type.itemsize for name, row_type in row_types(spaces).items()}
-    return sizes["trajectories"] + config.env.round_steps * (sizes["steps"] + sizes["observations"])
+    return sizes["trajectories"] + config.env.round_transitions * (sizes["steps"] + sizes["observations"])

@@ -1,18 +1,17 @@
 """Each round's trajectory: from the buffer where an earlier sitting stored it, and otherwise from the envs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-import gymnasium as gym
 import numpy as np
 
-from embodied_sac.collection.collector import Collector
+from embodied_sac.collection.collector import Collector, Policy
 from embodied_sac.config.schema import Config
-from embodied_sac.envs.making import forgets_between_episodes
+from embodied_sac.envs.fleet import Fleet
 from embodied_sac.errors import RunError
 from embodied_sac.networks.policy import Actor
-from embodied_sac.randomness import Stream, generator
+from embodied_sac.randomness import Stream, generator, reset_seed
 from embodied_sac.replay.buffer import TrajectoryReplayBuffer
-from embodied_sac.spaces import Observation, Spaces
+from embodied_sac.spaces import Observation
 from embodied_sac.training.checkpoints import Checkpoint
 from embodied_sac.training.folder import Record
 from embodied_sac.training.signals import StopRequests
@@ -24,18 +23,21 @@ class Experience:
         self,
         config: Config,
         record: Record,
-        envs: Sequence[gym.Env],
+        fleet: Fleet,
         buffer: TrajectoryReplayBuffer,
         stop: StopRequests,
         not_exact: Callable[[str], None],
     ) -> None:
         self._config, self._buffer, self._stop, self._not_exact = config, buffer, stop, not_exact
-        self._simulator, self._forgetful = record.simulator, forgets_between_episodes(envs[0])
+        self._simulator, self._forgetful = (
+            fleet.facts.simulator and not fleet.facts.batched,
+            fleet.facts.known and fleet.facts.plain,
+        )
         assert record.loaded is not None
         self._own_from = record.loaded[1]
         self._loaded_steps, self._first_episode = record.loaded_steps, record.loaded_episodes
-        spaces, name = Spaces.from_plain(record.spaces), config.env.id or "make_env"
-        self._collector = Collector(envs, name, spaces, config.seed, config.algorithm.group_size, self._first_episode)
+        self._batched = fleet.facts.batched
+        self._collector = Collector(fleet, config.env.frame_stack, self._reset_seed, self._first_episode)
         self._in_place = False
 
     def next(self, now: Checkpoint, actor: Callable[[], Actor]) -> Trajectory:
@@ -57,19 +59,28 @@ class Experience:
             if len(trajectory.reward) and not repeatable:
                 self._buffer.add(trajectory)
         if isinstance(error, RunError):
-            raise RunError(f"{error} That is step {now.env_steps + trajectory.reward.size + 1:,} of the run.") from None
+            step = now.env_steps + trajectory.reward.size * self._config.env.action_repeat + 1
+            raise RunError(f"{error} That is step {step:,} of the run.") from None
         if error:
             raise error
         self._stop.check()
         return trajectory
 
-    def _exploring(self, actor: Actor, env_steps: int) -> Callable[[Observation, int], np.ndarray]:
-        rng, envs = generator(self._config.seed, Stream.EXPLORATION, env_steps), self._config.env.num_envs
-        random_steps = self._config.algorithm.random_steps - self._loaded_steps - env_steps
+    def _reset_seed(self, env: int, episode: int) -> int:
+        group = env // self._config.algorithm.group_size
+        return reset_seed(self._config.seed, Stream.EPISODE, group, self._first_episode + episode)
 
-        def policy(observation: Observation, t: int) -> np.ndarray:
-            if t * envs < random_steps:
-                return actor.bounds.to_env(rng.uniform(-1, 1, (envs, actor.spaces.action_size)).astype(np.float32))
+    def _exploring(self, actor: Actor, env_steps: int) -> Policy:
+        rng = generator(self._config.seed, Stream.EXPLORATION, env_steps)
+        taken = self._loaded_steps + env_steps // self._config.env.action_repeat
+
+        def policy(observation: Observation, which: np.ndarray, _: np.ndarray) -> np.ndarray:
+            nonlocal taken
+            is_random, taken = taken < self._config.algorithm.random_steps, taken + len(which)
+            if is_random:
+                return actor.bounds.to_env(
+                    rng.uniform(-1, 1, (len(which), actor.spaces.action_size)).astype(np.float32)
+                )
             return actor(observation, rng)
 
         return policy
@@ -85,7 +96,9 @@ class Experience:
             else:
                 self._not_exact("the env may keep state across episodes, and the disk limit has dropped the first ones")
 
-        if not self._simulator:
+        if self._batched:
+            problem = "a batched simulator cannot be put back into its episodes"
+        elif not self._simulator:
             problem = "the env is not known to be a simulator, so it is never sent old actions"
         elif not self._config.algorithm.replay_buffer.auto_save or first < stored.start:
             problem = "the steps of the open episodes are not stored"

@@ -46,6 +46,7 @@ class RunFolder:
         self.summary = self.path / "summary.json"
         self.metrics = self.path / "metrics.jsonl"
         self.buffer = self.path / "buffer"
+        self.demos = self.path / "demos"
         self.checkpoints = self.path / "checkpoints"
         self.initial = self.path / "initial.pt"
 
@@ -59,7 +60,7 @@ class RunFolder:
     def require_free(self) -> None:
         """For a new run, which must not take over another's files."""
         require_writable(self.path)
-        for path in (self.metrics, self.buffer, self.checkpoints, self.path / "sweep.json"):
+        for path in (self.metrics, self.buffer, self.demos, self.checkpoints, self.path / "sweep.json"):
             if path.exists():
                 raise InputError(f"run_dir {self.path} holds {path.name}, but no run's config.yaml. Name another.")
 

@@ -8,9 +8,8 @@ import shlex
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from statistics import fmean
-
-import numpy as np
 
 from embodied_sac.algorithms.learner import Learner, read_back
 from embodied_sac.algorithms.optim import learning_rate
@@ -23,8 +22,8 @@ from embodied_sac.training.checkpoints import Checkpoint, Checkpoints, write_che
 from embodied_sac.training.display import Display
 from embodied_sac.training.experience import Experience
 from embodied_sac.training.metrics import MetricsFile, Row, WandbMirror
+from embodied_sac.training.replaying import Replay
 from embodied_sac.training.signals import StopRequests
-from embodied_sac.trajectory import Batch
 
 RECENT_EPISODES = 10
 
@@ -40,6 +39,7 @@ class Loop:
     learner: Learner
     experience: Experience
     buffer: TrajectoryReplayBuffer
+    replay: Replay
     evaluate: Callable[[Actor], dict[str, float]] | None
     checkpoints: Checkpoints
     metrics: MetricsFile
@@ -82,8 +82,11 @@ class Loop:
     def _round(self) -> None:
         before, runner = self.now, self.config.runner
         trajectory = self.experience.next(before, lambda: self.learner.actor(before.learner))
+        self.replay.check(trajectory)
         episodes, ended = before.episodes.after(trajectory, before.trajectories)
         state, measured = self._learn(self.learner.observe(before.learner, trajectory), before)
+        repeat = self.config.env.action_repeat
+        steps = trajectory.reward.size * repeat
 
         began, self._timed_until = self._timed_until, time.monotonic()
         now = replace(
@@ -91,14 +94,15 @@ class Loop:
             learner=state,
             episodes=episodes,
             trajectories=before.trajectories + 1,
-            env_steps=before.env_steps + trajectory.reward.size,
+            env_steps=before.env_steps + steps,
             recent_returns=[*before.recent_returns, *(episode.total_reward for episode in ended)][-RECENT_EPISODES:],
             learning_seconds=before.learning_seconds + (self._timed_until - began if measured else 0),
-            learning_steps=before.learning_steps + (trajectory.reward.size if measured else 0),
+            learning_steps=before.learning_steps + (steps if measured else 0),
         )
         rows: list[Row] = [
-            {"env_steps": before.env_steps + offset, "train/return": total_reward, "train/length": length}
-            for offset, total_reward, length in ended
+            {"env_steps": before.env_steps + offset * repeat, "train/return": total, "train/length": length * repeat}
+            | ({"train/success": success} if success >= 0 else {})
+            for offset, total, length, success in ended
         ]
 
         def passed(interval: int) -> bool:
@@ -120,12 +124,9 @@ class Loop:
         if stored < algorithm.replay_buffer.min_buffer_size:
             return state, {}
 
-        def sample(shape: tuple[int, int], rng: np.random.Generator) -> Batch:
-            return self.buffer.sample(shape, n_step=algorithm.n_step, gamma=algorithm.gamma, rng=rng, stop=stored)
-
         horizon = [length for start, length in self.horizons if start <= before.env_steps][-1]
         progress = before.env_steps / horizon
-        state, metrics = self.learner.learn(state, sample, progress)
+        state, metrics = self.learner.learn(state, partial(self.replay.sample, stored), progress)
         measured, is_finite = read_back(state, metrics)
         broken = [name for name, value in measured.items() if not math.isfinite(value)]
         if broken or not is_finite:

@@ -1,11 +1,10 @@
 """What a run starts from: another's buffer or weights, its own newest checkpoint, or nothing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
-
-import numpy as np
 
 from embodied_sac.algorithms.learner import Learner
 from embodied_sac.algorithms.sac import State
@@ -13,13 +12,16 @@ from embodied_sac.collection.episodes import Episodes
 from embodied_sac.config.schema import Config, require
 from embodied_sac.errors import InputError
 from embodied_sac.replay.buffer import TrajectoryReplayBuffer
+from embodied_sac.replay.maintenance import require_fitting
 from embodied_sac.replay.store import Survey, adopt, damage_report, find_buffer, is_buffer, missing, survey
 from embodied_sac.spaces import Spaces
 from embodied_sac.training.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
 from embodied_sac.training.folder import Record, RunFolder, differences
 from embodied_sac.training.policy import chosen_checkpoint
+from embodied_sac.training.replaying import Replay
 
 MEANING_OF_WEIGHTS = (
+    "env.frame_stack",
     "model.activation",
     "model.num_q_heads",
     "model.critic_layer_norm",
@@ -31,58 +33,73 @@ MEANING_OF_WEIGHTS = (
 
 @dataclass(frozen=True)
 class Inheritance:
-    """From `load_path` and `init_from`. It is checked before the run's folder is made, and then copied in, so that
-    the run never needs its sources again."""
+    """Data, demonstrations and weights from elsewhere. They are checked before the run's folder is made, and then
+    copied in, so that the run never needs its sources again."""
 
     data: Survey | None
+    demos: Survey | None
     weights: State | None
 
     @classmethod
     def find(cls, config: Config, spaces: Spaces, learner: Learner) -> Self:
-        data = weights = None
-        if load_path := config.algorithm.replay_buffer.load_path:
-            try:
-                data = survey(find_buffer(Path(load_path))).require_sound()
-                _require_usable(data, spaces)
-            except InputError as error:
-                raise InputError(f"algorithm.replay_buffer.load_path cannot be used. {error}") from error
+        algorithm, data, demos = config.algorithm, None, None
+        if load_path := algorithm.replay_buffer.load_path:
+            with _blamed_on("algorithm.replay_buffer.load_path"):
+                data = _usable(Path(load_path), spaces, may_have_more=False)
+        if load_path := algorithm.demo_buffer.load_path:
+            with _blamed_on("algorithm.demo_buffer.load_path"):
+                demos = _usable(Path(load_path), spaces, may_have_more=True)
+                count, needed = len(demos.span), algorithm.demo_buffer.min_buffer_size
+                require(count >= needed, f"It has {count} trajectories, and demo_buffer.min_buffer_size is {needed}.")
         if config.runner.init_from:
-            try:
+            with _blamed_on("runner.init_from"):
                 source = RunFolder(config.runner.init_from)
                 source_config, source_record = source.read()
                 spaces.require_same(Spaces.from_plain(source_record.spaces), "the env", "that run")
                 for key, (theirs, ours) in differences(source_config, config).items():
                     require(key not in MEANING_OF_WEIGHTS, f"Its model differs: {key} is {theirs} there, {ours} here.")
                 state = chosen_checkpoint(source, "final").learner
-                weights = learner.warm_started(state, source_config.algorithm.entropy_tuning.alpha_type)
-            except InputError as error:
-                raise InputError(f"runner.init_from cannot be used. {error}") from error
-        return cls(data, weights)
+                return cls(data, demos, learner.warm_started(state, source_config.algorithm.entropy_tuning.alpha_type))
+        return cls(data, demos, learner.initial_state() if _stores_weights(config) else None)
 
     def copy_into(self, folder: RunFolder, auto_save: bool) -> None:
         """A run that saves has a buffer from its start, if only an empty one, so that losing it whole is noticed."""
         if (self.data or auto_save) and not folder.buffer.exists():
             adopt(self.data or Survey(folder.buffer), folder.buffer)
+        if self.demos and not folder.demos.exists():
+            adopt(self.demos, folder.demos)
         if self.weights:
             write_checkpoint(folder.initial, Checkpoint(self.weights, Episodes.none_yet(0), 0))
 
 
-def _require_usable(data: Survey, spaces: Spaces) -> None:
+def _stores_weights(config: Config) -> bool:
+    """Whether the first weights may come from outside the run."""
+    return bool(config.runner.init_from) or config.model.has_own_modules
+
+
+@contextmanager
+def _blamed_on(key: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{key} cannot be used. {error}") from error
+
+
+def _usable(path: Path, spaces: Spaces, may_have_more: bool) -> Survey:
+    data = survey(find_buffer(path)).require_sound()
     require(data.shards, f"{data.folder} is empty.")
-    spaces.require_same(data.shards[-1].spaces, "the env", "the buffer")
-    low, high = np.array(spaces.action_low), np.array(spaces.action_high)
-    # A buffer that was filled by hand does not know its bounds. The slack is for rounding.
-    slack = 1e-5 * np.maximum(np.abs(low), np.abs(high))
-    for shard in (shard for shard in data.shards if shard.spaces.action_low is None):
-        steps = shard.block["steps"].array
-        actions = steps["action"].reshape(len(steps), -1)
-        outside = ((actions < low - slack) | (actions > high + slack)).any(1)
-        if outside.any():
-            row = outside.argmax()
-            raise InputError(
-                f"Its episode {steps['episode'][row]} has the action {actions[row]} at step {steps['step'][row]}, "
-                f"outside the bounds of the env: {spaces}."
-            )
+    require_fitting(data, spaces, "the env", may_have_more)
+    return data
+
+
+def open_demos(config: Config, folder: RunFolder) -> TrajectoryReplayBuffer | None:
+    demo = config.algorithm.demo_buffer
+    if not demo.load_path:
+        return None
+    if not is_buffer(folder.demos):
+        raise InputError(damage_report(folder.demos, ["missing: all of it"]))
+    cache_size = demo.cache_size if demo.enable_cache else 0
+    return TrajectoryReplayBuffer(folder.demos, demo.sample_window_size, cache_size, cache_bytes=demo.cache_bytes)
 
 
 def open_buffer(config: Config, folder: RunFolder, spaces: Spaces) -> TrajectoryReplayBuffer:
@@ -105,16 +122,16 @@ def starting_point(
     record: Record,
     folder: RunFolder,
     learner: Learner,
-    buffer: TrajectoryReplayBuffer,
+    replay: Replay,
     saved: Checkpoint | None,
     not_exact: Callable[[str], None],
 ) -> Checkpoint:
     assert record.loaded is not None
     loaded = range(*record.loaded)
     if saved is None:
-        state = read_checkpoint(folder.initial).learner if config.runner.init_from else learner.initial_state()
-        for number in buffer.window(loaded.stop) if learner.normalises else ():
-            state = learner.observe(state, buffer.trajectory(number))
+        state = read_checkpoint(folder.initial).learner if _stores_weights(config) else learner.initial_state()
+        for trajectory in replay.inherited(loaded.stop) if learner.normalises else ():
+            state = learner.observe(state, trajectory)
         return Checkpoint(learner.placed(state), Episodes.none_yet(config.env.num_envs), loaded.stop)
     start = replace(saved, learner=learner.placed(saved.learner))
     if not config.algorithm.replay_buffer.auto_save:

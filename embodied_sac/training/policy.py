@@ -6,6 +6,8 @@ from typing import Any, Literal
 import numpy as np
 
 from embodied_sac.algorithms.learner import Learner
+from embodied_sac.collection.history import History
+from embodied_sac.config.schema import require
 from embodied_sac.errors import InputError
 from embodied_sac.networks.execution import Backend
 from embodied_sac.networks.policy import Actor
@@ -18,23 +20,33 @@ class Policy:
     """An observation as the env gives it, or a batch of them, in; the deterministic action in the env's units out."""
 
     def __init__(self, actor: Actor) -> None:
-        self._actor = actor
-        self.spaces = actor.spaces
+        self.actor, self.spaces = actor, actor.spaces
+        self._history: History | None = None
 
     def __call__(self, observation: Any) -> np.ndarray:
         name, part = next(iter(self.spaces.observation.items()))
         shape = np.shape(parts_for(observation, self.spaces.observation).get(name, ()))
         batch = shape[:1] if len(shape) == len(part.shape) + 1 else ()
-        rows = self.spaces.empty_observation(*(batch or (1,)))
+        size, frames, everyone = batch[0] if batch else 1, self.actor.perception.frames, slice(None)
+        rows = self.spaces.empty_observation(size)
         try:
             copy_observation(observation, rows if batch else {name: row[0, ...] for name, row in rows.items()})
+            if flaw := self.spaces.flaw(rows):
+                raise ValueError(flaw[1])
         except ValueError as error:
             raise InputError(f"The policy was given {error} and cannot act on it.") from None
-        actions = self._actor(rows)
+        if self._history is None or frames == 1:
+            self._history, self._size = History(self.spaces, size, frames), size
+            self._history.begin(everyone, rows)
+        else:
+            require(size == self._size, f"The policy has the frames of {self._size} envs, not {size}: call reset().")
+            self._history.push(everyone, rows)
+        actions = self.actor(self._history.rows(everyone))
         return actions if batch else actions[0, ...]
 
     def reset(self) -> None:
-        """Call between episodes. This policy acts on the present observation alone, so it has nothing to forget."""
+        """Call between episodes: it forgets the frames that `env.frame_stack` keeps."""
+        self._history = None
 
 
 def chosen_checkpoint(folder: RunFolder, which: Literal["final", "best"]) -> Checkpoint:
@@ -53,5 +65,7 @@ def chosen_checkpoint(folder: RunFolder, which: Literal["final", "best"]) -> Che
 def load_policy(folder: RunFolder, which: Literal["final", "best"]) -> Policy:
     config, record = folder.read()
     backend = Backend("cpu", "fp32", compile=False, threads=1)
-    learner = Learner(config.algorithm, config.model, Spaces.from_plain(record.spaces), backend, config.seed)
+    learner = Learner(
+        config.algorithm, config.model, Spaces.from_plain(record.spaces), config.env.frame_stack, backend, config.seed
+    )
     return Policy(learner.actor(chosen_checkpoint(folder, which).learner))

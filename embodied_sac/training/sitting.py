@@ -3,22 +3,25 @@
 import secrets
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-import gymnasium as gym
 import torch
 
 from embodied_sac import files, machine
 from embodied_sac.algorithms.learner import Learner
-from embodied_sac.collection.evaluation import MAX_ENVS, evaluate
+from embodied_sac.collection.evaluation import MAX_ENVS, play
 from embodied_sac.config.schema import Config, WandbConfig, require
-from embodied_sac.envs.making import MakeEnv, is_simulator, open_env, spaces_of
+from embodied_sac.envs.describing import DECLARE
+from embodied_sac.envs.fleet import Fleet
+from embodied_sac.envs.making import MakeEnv
+from embodied_sac.envs.opening import Opener
 from embodied_sac.errors import RunError
 from embodied_sac.networks.compiler import CompileError
 from embodied_sac.networks.execution import Backend, hardware
 from embodied_sac.networks.policy import Actor
+from embodied_sac.randomness import Stream, reset_seed
 from embodied_sac.spaces import Spaces
 from embodied_sac.training import budget
 from embodied_sac.training.backend import choose_backend
@@ -28,10 +31,9 @@ from embodied_sac.training.experience import Experience
 from embodied_sac.training.folder import FORMAT_VERSION, Record, RunFolder
 from embodied_sac.training.loop import Diverged, Loop, recent_return, speed
 from embodied_sac.training.metrics import MetricsFile, WandbMirror
-from embodied_sac.training.origin import Inheritance, open_buffer, require_history, starting_point
+from embodied_sac.training.origin import Inheritance, open_buffer, open_demos, require_history, starting_point
+from embodied_sac.training.replaying import Replay, hindsight_for
 from embodied_sac.training.signals import StopRequests
-
-DECLARE = "If it is a simulator, say env.simulator=true."
 
 
 @dataclass
@@ -86,9 +88,10 @@ class Sitting:
         self._buffer = open_buffer(self.config, self._folder, Spaces.from_plain(record.spaces))
         self._saved = saved = Checkpoints(self._folder.checkpoints).newest_sound(self.display.say)
         require_history(self.config, record, self._buffer, saved)
+        self._demos = open_demos(self.config, self._folder)
 
         ahead = range(saved.trajectories if saved else record.loaded[1], self._buffer.span.stop)
-        steps = (saved.env_steps if saved else 0) + self._buffer.transitions_in(ahead)
+        steps = (saved.env_steps if saved else 0) + self._buffer.transitions_in(ahead) * stored.env.action_repeat
         total, summary = self.config.runner.total_steps, self._folder.read_summary()
         require(
             total >= min(steps, stored.runner.total_steps),
@@ -103,33 +106,33 @@ class Sitting:
 
     def _build(self) -> Loop:
         config, folder, record = self.config, self._folder, self._record
-        envs, eval_envs, simulator = self._open_envs()
-        spaces = spaces_of(envs[0])
+        fleet, eval_fleet = self._open_envs()
+        spaces, simulator, hindsight = fleet.facts.spaces, fleet.facts.simulator, hindsight_for(config, fleet)
         budget.require_room(config, spaces)
         backend, why = choose_backend(config, Backend(**record.chosen) if record else None, self.parallel_jobs)
         self._resources.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(backend.threads)
-        learner = Learner(config.algorithm, config.model, spaces, backend, config.seed)
+        learner = Learner(config.algorithm, config.model, spaces, config.env.frame_stack, backend, config.seed)
 
         if record:
             spaces.require_same(Spaces.from_plain(record.spaces), "the env", "the stored run")
         inheritance = None if record and record.loaded else Inheritance.find(config, spaces, learner)
         record = self._begin(backend, spaces, simulator, inheritance)
-        self._buffer.device = backend.device
+        replay = Replay(config, self._buffer, self._demos, hindsight, backend.device)
         self._announce(backend, why, spaces, record, is_new=inheritance is not None)
 
-        start = starting_point(config, record, folder, learner, self._buffer, self._saved, self._not_exact)
+        start = starting_point(config, record, folder, learner, replay, self._saved, self._not_exact)
         try:
             learner.prepare(start.learner)
         except CompileError as error:
             self.stop.check()
-            if config.compile is True:
+            if config.compile is True and not config.model.has_own_modules:
                 raise RunError(
                     f"Compiling failed: {error}\nTo run eagerly: {folder.resume_command} compile=false"
                 ) from error
             self.display.say(f"update   eager after all, because compiling failed: {error}")
             backend = replace(backend, compile=False)
-            learner = Learner(config.algorithm, config.model, spaces, backend, config.seed)
+            learner = Learner(config.algorithm, config.model, spaces, config.env.frame_stack, backend, config.seed)
             self._note_backend(backend)
 
         metrics = MetricsFile(folder.metrics, start.metrics_bytes)
@@ -139,9 +142,10 @@ class Sitting:
             config=config,
             horizons=record.horizons,
             learner=learner,
-            experience=Experience(config, record, envs, self._buffer, self.stop, self._not_exact),
+            experience=Experience(config, record, fleet, self._buffer, self.stop, self._not_exact),
             buffer=self._buffer,
-            evaluate=self._evaluator(eval_envs, spaces) if eval_envs else None,
+            replay=replay,
+            evaluate=self._evaluator(eval_fleet) if eval_fleet else None,
             checkpoints=Checkpoints(folder.checkpoints),
             metrics=metrics,
             mirror=self._mirror,
@@ -153,31 +157,24 @@ class Sitting:
         )
         return self._loop
 
-    def _open_envs(self) -> tuple[list[gym.Env], list[gym.Env], bool]:
-        config, opened = self.config.env, list[gym.Env]()
-
-        def open_one(evaluation: bool = False) -> gym.Env:
-            env = open_env(config, self.make_env, evaluation)
-            require(
-                all(env.unwrapped is not other.unwrapped for other in opened),
-                "make_env returned the same env twice. For a simulator, each call must make a new one.",
-            )
-            self._resources.callback(env.close)
-            opened.append(env)
-            return env
-
-        first = open_one()
-        spaces, simulator = spaces_of(first), is_simulator(config, first)
+    def _open_envs(self) -> tuple[Fleet, Fleet | None]:
+        config, opener = self.config, Opener(self.config.env, self.make_env)
+        # A simulator that is seeded only as it is made must not play its first episodes again after a resume.
+        stored = self._buffer.span.stop if self._record and self._record.loaded else 0
+        seed = reset_seed(config.seed, Stream.EPISODE, stored, self._saved.env_steps if self._saved else 0, 0)
+        fleet = self._resources.enter_context(closing(opener.fleet(config.env.num_envs, seed)))
         require(
-            simulator or (config.num_envs == 1 and not config.eval_kwargs),
-            "This env may be a real robot, so it is opened only once: env.num_envs must be 1, and env.eval_kwargs "
-            f"empty. {DECLARE}",
+            config.algorithm.group_size == 1 or not fleet.facts.batched,
+            "algorithm.group_size must be 1 for a batched simulator, which seeds its own envs.",
         )
-        envs = [first, *(open_one() for _ in range(config.num_envs - 1))]
-        eval_envs = [open_one(True) for _ in range(min(self.config.runner.eval_episodes, MAX_ENVS) * simulator)]
-        for env in eval_envs[:1]:
-            spaces.require_same(spaces_of(env), "for training", "with env.eval_kwargs")
-        return envs, eval_envs, simulator
+        if not (fleet.facts.simulator and config.runner.eval_episodes):
+            return fleet, None
+        size, seed = min(config.runner.eval_episodes, MAX_ENVS), reset_seed(config.seed, Stream.EVALUATION)
+        # Such a simulator may run only one env, as ManiSkill does on a CPU.
+        size = min(config.runner.eval_episodes, config.env.num_envs) if fleet.facts.batched else size
+        eval_fleet = self._resources.enter_context(closing(opener.fleet(size, seed, evaluation=True)))
+        fleet.facts.spaces.require_same(eval_fleet.facts.spaces, "for training", "with env.eval_kwargs")
+        return fleet, eval_fleet
 
     def _begin(self, backend: Backend, spaces: Spaces, simulator: bool, inheritance: Inheritance | None) -> Record:
         """The first writes to the folder. Everything that can be refused has been, by now."""
@@ -205,7 +202,7 @@ class Sitting:
             self._note_backend(backend)
             if inheritance:
                 inheritance.copy_into(folder, config.algorithm.replay_buffer.auto_save)
-                self._buffer = open_buffer(config, folder, spaces)
+                self._buffer, self._demos = open_buffer(config, folder, spaces), open_demos(config, folder)
                 span = self._buffer.span
                 record.loaded, record.loaded_steps = [span.start, span.stop], self._buffer.num_transitions
                 record.loaded_episodes = self._buffer.episodes_before(span.stop)
@@ -248,17 +245,20 @@ class Sitting:
         ]
         if record.loaded_steps:
             lines.append(f"loaded   {record.loaded_steps:,} transitions")
+        if self._demos:
+            share = self.config.algorithm.demo_buffer.ratio
+            lines.append(f"demos    {self._demos.num_transitions:,} transitions, for {share:.0%} of each batch")
         lines += budget.surprises(self.config, record.loaded[1] if record.loaded else 0)
         if not record.simulator:
             robot = "This env may be a real robot: it is opened once, never sent old actions, and not evaluated."
             lines.append(f"{robot} {DECLARE}" if is_new else robot)
         self.display.say("\n".join(lines))
 
-    def _evaluator(self, envs: list[gym.Env], spaces: Spaces) -> Callable[[Actor], dict[str, float]]:
-        config, runner, name = self.config, self.config.runner, self.config.env.id or "make_env"
-        return lambda actor: evaluate(
-            actor, envs, name, spaces, config.seed, runner.eval_episodes, runner.eval_max_steps
-        )
+    def _evaluator(self, fleet: Fleet) -> Callable[[Actor], dict[str, float]]:
+        config, runner = self.config, self.config.runner
+        return lambda actor: play(
+            actor, fleet, config.env, config.seed, runner.eval_episodes, runner.eval_max_steps
+        ).scores()
 
     def _wall_seconds(self) -> float:
         return (self._saved.wall_seconds if self._saved else 0.0) + time.monotonic() - self.began

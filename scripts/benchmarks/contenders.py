@@ -34,7 +34,7 @@ def run_all(commands, cores):
 
 
 def rows_of(folder, key):
-    return [row for row in map(json.loads, (folder / "metrics.jsonl").read_text().splitlines()) if key in row]
+    return [row for row in map(json.loads, (folder / "metrics.jsonl").read_text().split("\n")[:-1]) if key in row]
 
 
 def time_ours(overrides, steps, cores, jobs=1):

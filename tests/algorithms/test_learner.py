@@ -36,13 +36,13 @@ DISTINCT = [
 
 def built(overrides, spaces=TWO_JOINTS, compiled=False, precision="fp32", device="cpu"):
     config = configured(*small(*DISTINCT, *overrides))
-    learner = Learner(config.algorithm, config.model, spaces, Backend(device, precision, compiled, 1), seed=0)
+    learner = Learner(config.algorithm, config.model, spaces, 1, Backend(device, precision, compiled, 1), seed=0)
     generator, shape = torch.Generator().manual_seed(0), (6, 16)
     batch = Batch(
-        observation={"state": torch.randn(*shape, spaces.observation_size, generator=generator)},
+        observation={"state": torch.randn(*shape, *spaces.observation["state"].shape, generator=generator)},
         action=4 * torch.rand(*shape, spaces.action_size, generator=generator) - 2,
         reward=torch.randn(shape, generator=generator),
-        next_observation={"state": torch.randn(*shape, spaces.observation_size, generator=generator)},
+        next_observation={"state": torch.randn(*shape, *spaces.observation["state"].shape, generator=generator)},
         terminated=torch.rand(shape, generator=generator) < 0.3,
         truncated=torch.rand(shape, generator=generator) < 0.3,
         discount=torch.full(shape, 0.9),
@@ -147,7 +147,7 @@ def test_a_round_reads_nothing_back_from_its_device(algorithm):
 
 def test_the_way_of_compiling_for_a_gpu_matches_the_reference_on_a_cpu(monkeypatch):
     monkeypatch.setattr(
-        execution, "compiled", lambda program, example, _: kernels(program, [*map(torch.clone, example)])
+        execution, "compiled", lambda program, example, *_: kernels(program, [*map(torch.clone, example)])
     )
     assert_matches_reference(["algorithm.entropy_tuning.alpha_type=fixed"], compiled=True)
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import toy_envs
-from embodied_sac.collection.evaluation import evaluate
-from embodied_sac.envs.making import spaces_of
-from runs import metrics, same_learner, summary, toy, train
+from embodied_sac.collection.evaluation import play
+from embodied_sac.envs.opening import Opener
+from runs import configured, metrics, same_learner, summary, toy, train
 
 
 def test_success_counts_at_the_last_step_and_at_any_step():
@@ -13,8 +13,9 @@ def test_success_counts_at_the_last_step_and_at_any_step():
             *outcome, _ = super().step(action)
             return *outcome, {"success": self.count[0] == 2}
 
-    envs = [SucceedsEarly(2), SucceedsEarly(5)]
-    scores = evaluate(lambda _: np.zeros((2, 1)), envs, "toy", spaces_of(envs[0]), 0, 3, None)
+    config, lengths = configured("env.simulator=true").env, iter([2, 5])
+    fleet = Opener(config, lambda: SucceedsEarly(next(lengths))).fleet(2, 0)
+    scores = play(lambda _: np.zeros((2, 1)), fleet, config, 0, 3, None).scores()
     assert scores == pytest.approx(
         {"return": 3, "return_std": 2**0.5, "length": 3, "success": 2 / 3, "success_once": 1}
     )

@@ -1,4 +1,5 @@
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import gymnasium as gym
@@ -7,19 +8,22 @@ import pytest
 
 import toy_envs
 from embodied_sac import InputError, RunError
-from embodied_sac.envs.making import is_simulator, open_env, spaces_of
+from embodied_sac.envs.describing import spaces_of
+from embodied_sac.envs.opening import Opener
 from runs import configured, finish, launch, small, stored, summary, toy, train
 
-TASKS = sorted(path.stem for path in (Path(__file__).parents[2] / "conf/env").glob("*.yaml") if path.stem != "gym")
+PRESETS = {path.stem for path in (Path(__file__).parents[2] / "conf/env").glob("*.yaml")}
 
 
-@pytest.mark.parametrize("task", TASKS)
-def test_every_task_preset_opens_a_simulator(task):
+@pytest.mark.parametrize("task", sorted(PRESETS - {"gym", "envpool", "maniskill"}))
+def test_every_task_preset_opens_a_simulator_that_repeats_itself(task):
     config = configured(f"env={task}").env
-    with open_env(config, None) as env:
-        assert is_simulator(config, env)
-        assert spaces_of(env).observation_size == env.observation_space.shape[0]
-        assert config.id.lower().startswith(task.replace("_", ""))
+    assert task.removeprefix("dmc_").replace("_", "") in config.id.lower().replace("-", "")
+    with closing(Opener(config, None).fleet(2, 0)) as fleet:
+        assert fleet.facts.simulator
+        fleet.reset({0: 5, 1: 5})
+        outcome = fleet.step(np.zeros((2, *fleet.facts.spaces.action_shape), np.float32), np.arange(2))
+        assert all(np.array_equal(*rows) for rows in [*fleet.observation.values(), outcome.reward])
 
 
 def test_kwargs_and_wrappers_reach_the_env():
@@ -44,7 +48,6 @@ def test_an_unknown_env_may_be_a_robot_and_is_opened_once(capsys):
         ("action_space", gym.spaces.Box(-np.inf, np.inf, (1,)), "finite action bounds"),
         ("action_space", gym.spaces.Box(0, 3, (1,), int), "continuous actions"),
         ("observation_space", gym.spaces.Dict(mode=gym.spaces.Text(3)), "'mode' is Text"),
-        ("observation_space", gym.spaces.Box(0, 255, (8, 8, 3), np.uint8), "is an image"),
         ("observation_space", gym.spaces.Box(0, 1, (0,)), "is empty"),
     ],
 )
@@ -58,7 +61,7 @@ def test_a_space_that_cannot_be_served_is_refused(attribute, space, message):
 def test_float64_bounds_are_rounded_inward():
     env = toy_envs.Counter()
     env.action_space = gym.spaces.Box(np.array([-0.1, 0.7, -1]), np.array([0.1, 0.9, 1]), dtype=np.float64)
-    spaces = spaces_of(env)
+    spaces = spaces_of(env.observation_space, env.action_space)
     for bound, wanted in ((spaces.action_low, [-0.1, 0.7, -1]), (spaces.action_high, [0.1, 0.9, 1])):
         assert env.action_space.contains(np.array(bound))
         assert bound == pytest.approx(wanted, rel=2e-7)

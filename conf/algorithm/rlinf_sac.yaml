@@ -1,0 +1,11 @@
+# The SAC of RLinf's ManiSkill example. With env=maniskill, a round has 64 transitions and 32 updates.
+defaults: [sac, _self_]
+update_epoch: 32
+batch_size: 1024
+bootstrap_type: always
+replay_buffer:
+  min_buffer_size: 0
+hints:
+  hidden_sizes: [256, 256, 256]
+  activation: tanh
+  critic_layer_norm: true

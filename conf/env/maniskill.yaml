@@ -1,0 +1,16 @@
+# Any task of ManiSkill, with the settings of RLinf's example. On a CPU it runs only with env.num_envs=1.
+defaults: [gym, _self_]
+id: PickCube-v1
+batched: maniskill
+kwargs:
+  obs_mode: state
+  control_mode: pd_ee_delta_pos
+num_envs: 32
+rollout_steps: ${rollout_for:${.num_envs},64}
+ignore_terminations: true
+hints:
+  total_steps: 512_000
+  eval_interval: 12_800
+  eval_episodes: 16
+  replay_steps: 640_000
+  gamma: 0.8

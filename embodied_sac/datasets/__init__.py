@@ -1,0 +1,1 @@
+"""Episodes in other programs' formats: Minari and D4RL."""

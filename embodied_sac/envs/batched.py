@@ -1,0 +1,181 @@
+"""A simulator that steps all of its envs at once, in NumPy or torch, with any of Gymnasium's autoreset modes."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+
+from embodied_sac.config.schema import EnvConfig, require
+from embodied_sac.envs.describing import SIMULATOR_PACKAGES, Facts, is_simulator, package, spaces_of
+from embodied_sac.envs.fleet import Fleet, Outcome, as_success
+from embodied_sac.envs.making import find_spec, required_id
+from embodied_sac.errors import InputError, RunError, suggest
+from embodied_sac.imports import from_extra
+from embodied_sac.spaces import Observation, copy_observation, named_parts
+
+
+def make_batched(config: EnvConfig, size: int, seed: int, kwargs: dict[str, Any]) -> VectorEnv:
+    kwargs = kwargs | ({"max_episode_steps": config.max_episode_steps} if config.max_episode_steps else {})
+    if config.batched == "envpool":
+        envpool, name = from_extra("envpool", "envpool", "env.batched=envpool"), required_id(config)
+        known = envpool.list_all_envs()
+        require(name in known, f"Unknown env.id {name} in envpool. {suggest(name, known)}")
+        with warnings.catch_warnings(action="ignore"):
+            return envpool.make(name, env_type="gymnasium", num_envs=size, seed=seed % 2**30, **kwargs)
+    if config.batched == "maniskill":
+        from_extra("mani_skill.envs", "maniskill", "env.batched=maniskill")
+        from mani_skill.vector.wrappers.gymnasium import ManiSkillVectorEnv
+
+        env = gym.make(find_spec(config).id, num_envs=size, **kwargs)
+        return ManiSkillVectorEnv(env, ignore_terminations=config.ignore_terminations)
+    return gym.make_vec(find_spec(config).id, size, **kwargs)
+
+
+class BatchedFleet(Fleet):
+    def __init__(self, config: EnvConfig, names: Sequence[str], env: VectorEnv) -> None:
+        self._env = env
+        origins = {kind.__module__.partition(".")[0] for kind in type(env.unwrapped).__mro__}
+        self._is_envpool = "envpool" in origins
+        if "autoreset_mode" not in env.metadata:
+            raise InputError(f"{type(env).__name__} must say how it resets its envs, in metadata['autoreset_mode'].")
+        # envpool can reset single envs, which spares the step that its own autoreset takes.
+        self._mode = AutoresetMode.DISABLED if self._is_envpool else AutoresetMode(env.metadata["autoreset_mode"])
+        _refuse_settings(config)
+        if self._mode is AutoresetMode.SAME_STEP and isinstance(inner := env.unwrapped, SyncVectorEnv):
+            # Gymnasium does not copy a final observation, which an env that reuses its array then overwrites.
+            inner.envs = [gym.wrappers.TransformObservation(one, deepcopy, None) for one in inner.envs]
+        self._overwritten: float = 0
+        known = self._is_envpool or package(env.unwrapped) in SIMULATOR_PACKAGES
+        facts = Facts(
+            spaces_of(env.single_observation_space, env.single_action_space, config.observation_keys),
+            is_simulator(config, known),
+            time_limit=config.max_episode_steps,
+            batched=True,
+            lags=self._mode is AutoresetMode.NEXT_STEP,
+        )
+        super().__init__(facts, names)
+        self._latest = facts.spaces.empty_observation(len(self))
+        """What the simulator shows, which after an autoreset is not the observation that ended the episode."""
+        self._ended, self._restarted = np.zeros(len(self), bool), np.zeros(len(self), bool)
+        self._actions = np.zeros((len(self), *facts.spaces.action_shape), env.single_action_space.dtype)
+        self._actions[:] = np.reshape(facts.spaces.action_low or (), facts.spaces.action_shape)
+        self._like: Any = None
+
+    def judge_goals(self, achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        raise InputError("algorithm.hindsight.ratio needs a goal env with compute_reward, not a batched simulator.")
+
+    def close(self) -> None:
+        self._env.close()
+
+    def _reset(self, seeds: Mapping[int, int]) -> list[int]:
+        asked = np.isin(np.arange(len(self)), list(seeds))
+        if asked.all():
+            seed = None if self._is_envpool else seeds[0] % 2**30
+            self._look(self._env.reset(seed=seed)[0], self._latest)
+            self._ended[:] = False
+        elif self._mode is AutoresetMode.DISABLED:
+            self._restart(asked)
+        else:
+            asked &= self._restarted
+        for name, part in self._latest.items():
+            self.observation[name][asked] = part[asked]
+        return np.flatnonzero(asked).tolist()
+
+    def _restart(self, mask: np.ndarray) -> None:
+        observation, info = self._env.reset(options={"reset_mask": mask})
+        rows = self.facts.spaces.empty_observation(int(mask.sum()) if self._is_envpool else len(self))
+        self._look(observation, rows)
+        for name, part in rows.items():
+            self._latest[name][info["env_id"] if self._is_envpool else mask] = part if self._is_envpool else part[mask]
+        self._ended &= ~mask
+
+    def _step(self, actions: np.ndarray, which: np.ndarray) -> Outcome:
+        """The others step too, with the actions that they last had."""
+        if self._mode is AutoresetMode.DISABLED and self._ended.any():
+            self._restart(self._ended.copy())
+        self._actions[which] = actions
+        sent = self._actions.copy()
+        if self._like is not None:
+            import torch
+
+            sent = torch.as_tensor(sent, device=self._like.device)  # type: ignore[assignment]
+        observation, *results, info = self._env.step(sent)
+        reward, terminated, truncated = (_numpy(result).reshape(len(self)) for result in results)
+        ended = np.logical_or(terminated, truncated)
+        self._look(observation, self._latest)
+        before = self.rows(ended)
+        for name, part in self._latest.items():
+            self.observation[name][which] = part[which]
+        success = self._success(info)
+        if self._mode is AutoresetMode.SAME_STEP and ended.any():
+            self._take_finals(info, ended)
+            self._require_true_finals(before, ended)
+            success = np.where(ended, self._success(info.get("final_info", {})), success)
+        self._restarted = ended if self._mode is AutoresetMode.SAME_STEP else self._ended
+        self._ended = ended
+        flags = terminated[which] != 0, truncated[which] != 0
+        return Outcome(actions, reward[which].astype(float), *flags, success[which], np.zeros(len(which), bool))
+
+    def _take_finals(self, info: Mapping[str, Any], ended: np.ndarray) -> None:
+        finals = info.get("final_obs", info.get("final_observation"))
+        if finals is None:
+            raise RunError(f"{self.names[0]} resets in the same step, but its info has no final_obs to learn from.")
+        if isinstance(finals, list) or (isinstance(finals, np.ndarray) and finals.dtype == object):
+            for n in np.flatnonzero(ended):
+                self._look(finals[n], self.rows((n, ...)))
+            return
+        rows = self.facts.spaces.empty_observation(len(self))
+        self._look(finals, rows)
+        for name, part in rows.items():
+            self.observation[name][ended] = part[ended]
+
+    def _require_true_finals(self, before: Observation, ended: np.ndarray) -> None:
+        """One episode may well end where the next begins, but not every one."""
+        finals = self.rows(ended)
+        is_start = all(np.array_equal(part, self._latest[name][ended]) for name, part in finals.items())
+        has_moved = not all(np.array_equal(part, before[name]) for name, part in finals.items())
+        self._overwritten += has_moved if is_start else -np.inf
+        if self._overwritten >= 5:
+            raise RunError(
+                f"{self.names[0]} gives the next episode's first observation as every final one. Make the env return "
+                "a new array at each step, or use another autoreset mode."
+            )
+
+    def _success(self, info: Any) -> np.ndarray:
+        if not isinstance(info, Mapping):
+            return as_success(
+                np.array([(one or {}).get("is_success", (one or {}).get("success")) for one in info], float)
+            )
+        for key in ("is_success", "success"):
+            if key in info:
+                return as_success(np.where(_numpy(info.get(f"_{key}", True)), _numpy(info[key]).reshape(-1), np.nan))
+        return np.full(len(self), -1, np.int8)
+
+    def _look(self, observation: Any, destination: Observation) -> None:
+        parts = {name: part for name, part in named_parts(observation).items() if name in destination}
+        self._like = next((part for part in parts.values() if hasattr(part, "cpu")), self._like)
+        try:
+            copy_observation({name: _numpy(part) for name, part in parts.items()}, destination)
+        except ValueError as error:
+            raise self._fault(0, str(error)) from None
+
+
+def _refuse_settings(config: EnvConfig) -> None:
+    """These act on one env at a time."""
+    settings = {
+        "action_repeat": config.action_repeat > 1,
+        "pixels": config.pixels,
+        "processes": config.processes,
+        "ignore_terminations": config.ignore_terminations and config.batched != "maniskill",
+        "max_episode_steps": config.max_episode_steps and not config.batched,
+    }
+    for key, is_set in settings.items():
+        require(not is_set, f"env.{key} does not apply to this batched simulator. Use its own settings, in env.kwargs.")
+
+
+def _numpy(values: Any) -> np.ndarray:
+    return values.detach().cpu().numpy() if hasattr(values, "cpu") else np.asarray(values)

@@ -1,0 +1,110 @@
+"""What is known of an open env: its spaces, and what may be done with it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from embodied_sac.config.schema import EnvConfig, require
+from embodied_sac.errors import InputError, suggest
+from embodied_sac.spaces import Part, Spaces, named_parts
+
+SIMULATOR_PACKAGES = ("embodied_sac", "gymnasium", "gymnasium_robotics", "shimmy", "mani_skill", "envpool")
+DECLARE = "If it is a simulator, say env.simulator=true."
+
+
+@dataclass(frozen=True)
+class Facts:
+    spaces: Spaces
+    simulator: bool
+    known: bool = False
+    """The env itself is known to start afresh at a seeded reset."""
+    plain: bool = False
+    """So is every wrapper around it."""
+    time_limit: int | None = None
+    has_goals: bool = False
+    batched: bool = False
+    lags: bool = False
+    """An env spends a step of the batch on its reset, so the others run ahead of it."""
+
+
+def describe(config: EnvConfig, env: gym.Env) -> Facts:
+    spaces = spaces_of(env.observation_space, env.action_space, config.observation_keys or _default_keys(config))
+    forgetful = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
+    layer, plain, limit = env, True, None
+    while isinstance(layer, gym.Wrapper):
+        plain &= type(layer) in forgetful or package(layer) == "embodied_sac"
+        limit = limit or (layer._max_episode_steps if isinstance(layer, gym.wrappers.TimeLimit) else None)
+        layer = layer.env
+    known = package(layer) in SIMULATOR_PACKAGES
+    limit = limit or vars(layer).get("_max_episode_steps")
+    return Facts(spaces, is_simulator(config, known), known, plain, limit, env.has_wrapper_attr("compute_reward"))
+
+
+def is_simulator(config: EnvConfig, known: bool) -> bool:
+    simulator = known if config.simulator == "auto" else config.simulator
+    require(
+        simulator or (config.num_envs == 1 and not config.eval_kwargs),
+        "This env may be a real robot, so it is opened only once: env.num_envs must be 1, and env.eval_kwargs "
+        f"empty. {DECLARE}",
+    )
+    return simulator
+
+
+def package(env: object) -> str:
+    return type(env).__module__.partition(".")[0]
+
+
+def spaces_of(observation: gym.Space, action: gym.Space, keys: tuple[str, ...] | None = None) -> Spaces:
+    """With `keys`, only the observation's parts of those names, and the parts nested in them."""
+    leaves = named_parts(_nested(observation))
+    if keys:
+        inside = {key: [name for name in leaves if f"{name}/".startswith(f"{key}/")] for key in keys}
+        for key, names in inside.items():
+            require(names, f"env.observation_keys has {key}, and the env has no such part. {suggest(key, leaves)}")
+        leaves = {name: leaves[name] for names in inside.values() for name in names}
+    require(leaves, f"The env has no observation: its space is {observation}.")
+    parts = {name: _part(name, space) for name, space in sorted(leaves.items())}
+
+    if isinstance(action, gym.spaces.Discrete):
+        return Spaces(parts, (), (float(action.start),), (float(action.start + action.n - 1),), discrete=True)
+    if not isinstance(action, gym.spaces.Box) or action.dtype is None or action.dtype.kind != "f":
+        raise InputError(f"The action space is {action}. Allowed: continuous actions (a Box of floats), or Discrete.")
+    if not (action.low.size and (np.abs([action.low, action.high]) <= np.finfo(np.float32).max).all()):
+        raise InputError(f"The learners need finite action bounds, and this env's action space is {action}.")
+    low, high = _float32_inside(action.low.ravel(), action.high.ravel())
+    return Spaces(parts, tuple(map(int, action.shape)), tuple(low.tolist()), tuple(high.tolist()))
+
+
+def _default_keys(config: EnvConfig) -> tuple[str, ...] | None:
+    return ("pixels",) if config.pixels else None
+
+
+def _part(name: str, space: gym.Space) -> Part:
+    if isinstance(space, gym.spaces.Discrete):
+        return Part((), "float32", ((int(space.start), int(space.n)),))
+    if isinstance(space, gym.spaces.MultiDiscrete):
+        choices = zip(space.start.ravel().tolist(), space.nvec.ravel().tolist(), strict=True)
+        return Part(space.nvec.shape, "float32", tuple(choices))
+    advice = "Leave it out with env.observation_keys."
+    if not isinstance(space, gym.spaces.Box | gym.spaces.MultiBinary):
+        allowed = "Box, Discrete, MultiDiscrete and MultiBinary, alone or nested in Dict and Tuple"
+        raise InputError(f"Observation {name!r} is {space}. Allowed: {allowed}. {advice}")
+    require(0 not in space.shape, f"Observation {name!r} is empty, {space}. {advice}")
+    return Part.storing(space.shape, np.dtype(space.dtype))
+
+
+def _float32_inside(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Actions are float32, whose nearest value to a float64 bound may lie outside it."""
+    low32, high32 = low.astype(np.float32), high.astype(np.float32)
+    return (
+        np.where(low32 < low, np.nextafter(low32, high32), low32),
+        np.where(high32 > high, np.nextafter(high32, low32), high32),
+    )
+
+
+def _nested(space: gym.Space) -> Any:
+    if isinstance(space, gym.spaces.Dict):
+        return {name: _nested(part) for name, part in space.items()}
+    return tuple(map(_nested, space)) if isinstance(space, gym.spaces.Tuple) else space

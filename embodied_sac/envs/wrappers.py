@@ -1,0 +1,30 @@
+"""The wrappers behind `env.ignore_terminations` and `env.action_repeat`."""
+
+from typing import Any
+
+import gymnasium as gym
+
+
+class IgnoreTerminations(gym.Wrapper):
+    """An episode goes on to its time limit."""
+
+    def step(self, action: Any) -> Any:
+        observation, reward, _, truncated, info = self.env.step(action)
+        return observation, reward, False, truncated, info
+
+
+class ActionRepeat(gym.Wrapper):
+    """Holds an action for several steps, or to the episode's end, and sums their rewards."""
+
+    def __init__(self, env: gym.Env, times: int) -> None:
+        super().__init__(env)
+        self._times = times
+
+    def step(self, action: Any) -> Any:
+        total: Any = 0.0
+        for _ in range(self._times):
+            observation, reward, terminated, truncated, info = self.env.step(action)
+            total += reward
+            if terminated or truncated:
+                break
+        return observation, total, terminated, truncated, info

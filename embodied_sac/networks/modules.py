@@ -1,0 +1,115 @@
+"""Any `nn.Module` with a linear layer after it, as a pure function of its weights, like an `MLP`."""
+
+import inspect
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from embodied_sac.config.schema import require
+from embodied_sac.errors import InputError, in_a_line
+from embodied_sac.imports import imported
+from embodied_sac.networks.mlp import MLP, Tensors
+
+BODY = "body."
+
+
+class ModuleNetwork:
+    """The module always runs in its `eval` mode. Its buffers and frozen parameters are the `statistics`, which all
+    members share and nothing changes. `key` is where the config names it."""
+
+    def __init__(
+        self, spec: Mapping[str, Any], key: str, input_shape: tuple[int, ...], outputs: int, members: int = 1
+    ) -> None:
+        self._spec, self._key, self._input_shape, self.members = dict(spec), key, input_shape, members
+        self._module, size = self._build(0)
+        self._head = MLP(size, (), outputs, "relu", members)
+
+    def __repr__(self) -> str:
+        return f"{self._spec} {self._input_shape} {self._head}"
+
+    def initial(self, rng: np.random.Generator) -> tuple[Tensors, Tensors]:
+        """Weights, with a leading dimension of `members`, and statistics."""
+        modules = [self._build(int(rng.integers(2**32)))[0] for _ in range(self.members)]
+        if path := self._spec.get("_weights_"):
+            for module in modules:
+                self._load(module, Path(path))
+        trained = [name for name, weight in modules[0].named_parameters() if weight.requires_grad]
+        weights = {BODY + name: torch.stack([m.get_parameter(name).detach() for m in modules]) for name in trained}
+        tensors = dict(modules[0].named_parameters()) | dict(modules[0].named_buffers())
+        fixed = {BODY + name: tensor.detach() for name, tensor in tensors.items() if name not in trained}
+        return weights | self._head.initial(rng)[0], fixed
+
+    def draw_dropout(self, rng: np.random.Generator, updates: int, rows: int, members: int) -> list[Tensor]:
+        return []
+
+    def __call__(self, weights: Tensors, statistics: Tensors, x: Tensor, dropped: list[Tensor] | None = None) -> Tensor:
+        """`[B, *input_shape]` to `[members, B, outputs]`."""
+        bodies = []
+        for member in range(len(weights["bias0"])):
+            own = {name: weight[member] for name, weight in weights.items() if name.startswith(BODY)}
+            tensors = {name.removeprefix(BODY): tensor for name, tensor in (own | statistics).items()}
+            bodies.append(torch.func.functional_call(self._module, tensors, (x,)).flatten(1))
+        return self._head(weights, {}, torch.stack(bodies))
+
+    def training(
+        self, weights: Tensors, statistics: Tensors, x: Tensor, dropped: list[Tensor] | None = None
+    ) -> tuple[Tensor, Tensors]:
+        return self(weights, statistics, x), statistics
+
+    def _build(self, seed: int) -> tuple[nn.Module, int]:
+        """The module, and how many numbers it gives for one input."""
+        from hydra.utils import instantiate
+
+        target, shape = self._spec["_target_"], [2, *self._input_shape]
+        spec = {name: value for name, value in self._spec.items() if name not in ("_weights_", "_frozen_")}
+        constructor = imported(target, f"{self._key} names {target}")
+        require(callable(constructor), f"{self._key} names {target}, which is not a class or a function.")
+        if "input_shape" in inspect.signature(constructor).parameters:
+            spec = {"input_shape": list(self._input_shape)} | spec
+        with torch.random.fork_rng(devices=[]), torch.no_grad():
+            torch.default_generator.manual_seed(seed)
+            try:
+                module = instantiate(spec, _convert_="all")
+            except Exception as error:
+                cause = in_a_line(error.__cause__ or error)
+                raise InputError(f"{self._key} cannot be made from {spec}: {cause}") from error
+            require(isinstance(module, nn.Module), f"{self._key}: {target} gave {type(module).__name__}, not a Module.")
+            try:
+                # This also gives lazy layers their sizes.
+                output = module.eval()(torch.zeros(shape))
+            except Exception as error:
+                raise InputError(f"{self._key}: {target} fails on a batch {shape}: {in_a_line(error)}") from error
+        require(
+            isinstance(output, Tensor) and output.ndim >= 2 and len(output) == 2,
+            f"{self._key}: {target} must return one tensor [B, ...] for a batch {shape}.",
+        )
+        if self._spec.get("_frozen_"):
+            module.requires_grad_(False)
+        return module, output[0].numel()
+
+    def _load(self, module: nn.Module, path: Path) -> None:
+        try:
+            if path.suffix == ".safetensors":
+                from safetensors.torch import load_file
+
+                module.load_state_dict(load_file(path))
+            else:
+                module.load_state_dict(torch.load(path, "cpu", weights_only=True))
+        except Exception as error:
+            cause = " ".join(str(error).split())[:400] if type(error).__name__ != "UnpicklingError" else "it holds code"
+            raise InputError(
+                f"{self._key}._weights_ must be the module's state_dict, from torch.save or as .safetensors. "
+                f"{path} cannot be used: {cause}"
+            ) from error
+
+
+Network = MLP | ModuleNetwork
+
+
+def or_module(mlp: MLP, spec: Mapping[str, Any], key: str) -> Network:
+    """The user's module in the place of `mlp`, if there is one."""
+    return ModuleNetwork(spec, key, (mlp.inputs,), mlp.outputs, mlp.members) if spec else mlp

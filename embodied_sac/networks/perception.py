@@ -1,0 +1,140 @@
+"""From an observation's named parts to the one feature vector that the actor and the critics read."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from embodied_sac.config.schema import ModelConfig, require
+from embodied_sac.devices import moved
+from embodied_sac.errors import suggest
+from embodied_sac.networks.conv import ConvEncoder, shifted
+from embodied_sac.networks.mlp import Tensors
+from embodied_sac.networks.modules import ModuleNetwork
+from embodied_sac.spaces import Part, Spaces
+
+FEATURE_LIMIT = 10.0
+ENCODER = "encoder/"
+
+
+@dataclass(frozen=True)
+class Perception:
+    """Each encoded part has an encoder of its own, whose weights are named `encoder/PART:...`. The other parts are
+    flattened, with discrete ones one-hot. Observations have an axis of `frames` before each part's, if that is over 1.
+    """
+
+    plain: dict[str, Part]
+    encoded: dict[str, Part]
+    encoders: dict[str, ModuleNetwork]
+    encoder_features: int
+    frames: int
+    random_shift: int
+
+    @classmethod
+    def of(cls, model: ModelConfig, spaces: Spaces, frames: int) -> Self:
+        parts, key = spaces.observation, "model.encoder"
+        names = model.encoder_keys or [name for name, part in parts.items() if part.is_image]
+        require(
+            names or not model.encoder, f"{key} has no image to encode. Name its parts in {key}_keys: {list(parts)}"
+        )
+        for name in names:
+            require(name in parts, f"{key}_keys has {name}, which is not observed. {suggest(name, parts)}")
+            require(model.encoder or parts[name].is_image, f"{key}_keys has {name}, not an image: it needs a {key}.")
+        built_in = {"_target_": f"{ConvEncoder.__module__}.ConvEncoder", "channels": list(model.conv_channels)}
+        encoders = {
+            name: ModuleNetwork(
+                model.encoder or built_in, key, _input_shape(parts[name], frames), model.encoder_features
+            )
+            for name in names
+        }
+        plain = {name: part for name, part in parts.items() if name not in names}
+        encoded = {name: parts[name] for name in names}
+        return cls(plain, encoded, encoders, model.encoder_features, frames, model.random_shift)
+
+    @property
+    def vector_size(self) -> int:
+        return sum(sum(n for _, n in part.choices) or math.prod(part.shape) for part in self.plain.values())
+
+    @property
+    def size(self) -> int:
+        return self.frames * self.vector_size + self.encoder_features * len(self.encoders)
+
+    def initial(self, rng: np.random.Generator) -> tuple[Tensors, Tensors]:
+        """The encoders' weights, and their tensors that are not trained."""
+        both: tuple[Tensors, Tensors] = ({}, {})
+        for part, encoder in self.encoders.items():
+            for ours, theirs in zip(both, encoder.initial(rng), strict=True):
+                ours |= {f"{ENCODER}{part}:{name}": tensor for name, tensor in theirs.items()}
+        return both
+
+    def vector(self, observation: Mapping[str, Tensor]) -> Tensor:
+        """The plain parts `[..., *shape]` as `[..., vector_size]`."""
+        columns = []
+        for name, part in self.plain.items():
+            value = observation[name]
+            value = value.reshape(*value.shape[: value.ndim - len(part.shape)], math.prod(part.shape))
+            if part.choices:
+                for element, (lowest, count) in enumerate(part.choices):
+                    choices = torch.arange(lowest, lowest + count, device=value.device)
+                    columns.append((value[..., element, None] == choices).float())
+            else:
+                columns.append(value / 255 if part.dtype == "uint8" else value)
+        return torch.cat(columns, -1) if len(columns) > 1 else columns[0]
+
+    def prepared(
+        self, observation: Mapping[str, Tensor], scaling: Tensors, rng: np.random.Generator | None = None
+    ) -> Tensors:
+        """All that has no weights, for any leading dimensions. With `rng`, it also draws each image's shift."""
+        ready = {f"part/{name}": observation[name] for name in self.encoded}
+        for name, part in self.encoded.items():
+            if rng and self.random_shift and part.is_image:
+                leading = observation[name].shape[: -len(part.shape) - (self.frames > 1)]
+                shifts = rng.integers(-self.random_shift, self.random_shift, (*leading, 2), endpoint=True)
+                ready[f"shift/{name}"] = torch.from_numpy(shifts)
+        if self.plain:
+            x = self.vector(observation)
+            if scaling:
+                mean, std = (moved(scaling[name], x.device) for name in ("mean", "std"))
+                x = ((x - mean) / std).clamp(-FEATURE_LIMIT, FEATURE_LIMIT)
+            ready["vector"] = x.flatten(-2) if self.frames > 1 else x
+        return ready
+
+    def __call__(self, weights: Tensors, fixed: Tensors, prepared: Tensors) -> Tensor:
+        """`[B, size]`. Weights that are not the encoders' are passed over."""
+        features = [prepared["vector"]] if self.plain else []
+        for name, part in self.encoded.items():
+            x = prepared[f"part/{name}"]
+            if part.is_image:
+                x = _as_channels(x if self.frames > 1 else x[:, None], part, prepared.get(f"shift/{name}"))
+            x = x.float().div_(255) if part.dtype == "uint8" else x
+            prefix = f"{ENCODER}{name}:"
+            x = self.encoders[name](_under(prefix, weights), _under(prefix, fixed), x)[0]
+            features.append(F.layer_norm(x, x.shape[-1:]).tanh())
+        return torch.cat(features, -1) if len(features) > 1 else features[0]
+
+
+def encoder_weights(weights: Tensors) -> Tensors:
+    return {name: weight for name, weight in weights.items() if name.startswith(ENCODER)}
+
+
+def _under(prefix: str, tensors: Tensors) -> Tensors:
+    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+
+
+def _as_channels(frames: Tensor, part: Part, shifts: Tensor | None) -> Tensor:
+    """`[B, frames, *shape]` as `[B, frames * C, H, W]`, with the channels last in memory, which a CPU prefers."""
+    if len(part.shape) == 2:
+        frames = frames[..., None]
+    x = frames.permute(0, 3, 4, 1, 2) if part.channels_first else frames.permute(0, 2, 3, 1, 4)
+    return (x.flatten(3) if shifts is None else shifted(x.flatten(3), shifts)).permute(0, 3, 1, 2)
+
+
+def _input_shape(part: Part, frames: int) -> tuple[int, ...]:
+    if part.is_image:
+        return tuple(_as_channels(torch.empty(1, frames, *part.shape, device="meta"), part, None).shape[1:])
+    return (frames, *part.shape) if frames > 1 else part.shape

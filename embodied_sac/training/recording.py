@@ -1,0 +1,60 @@
+"""Recording a trained policy's episodes as a buffer."""
+
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from embodied_sac.collection.collector import Collector
+from embodied_sac.collection.evaluation import episode_cap
+from embodied_sac.config.schema import require
+from embodied_sac.envs.making import MakeEnv
+from embodied_sac.envs.opening import Opener
+from embodied_sac.randomness import Stream, reset_seed
+from embodied_sac.replay.maintenance import holding, new_buffer
+from embodied_sac.training.folder import RunFolder
+from embodied_sac.training.policy import load_policy
+
+TRIES_PER_SUCCESS = 20
+
+
+def record(
+    folder: RunFolder,
+    destination: Path,
+    episodes: int,
+    which: Literal["final", "best"],
+    successful: bool,
+    make_env: MakeEnv | None,
+) -> str:
+    """The deterministic policy plays in the training env, from seeds that neither training nor evaluation uses."""
+    require(episodes >= 1, f"The number of episodes is {episodes}, but must be 1 or more.")
+    config, actor = folder.read()[0], load_policy(folder, which).actor
+    require(
+        config.env.id or make_env, f"{folder.path} was trained with make_env: call embodied_sac.record from Python."
+    )
+    env = config.env if make_env else replace(config.env, num_envs=1, processes=0)
+    with (
+        new_buffer(destination, actor.spaces, []) as buffer,
+        closing(Opener(env, make_env).fleet(1, reset_seed(config.seed, Stream.RECORDING))) as fleet,
+    ):
+        actor.spaces.require_same(fleet.facts.spaces, "the run", "the env")
+        collector = Collector(fleet, env.frame_stack, lambda _, k: reset_seed(config.seed, Stream.RECORDING, k))
+        cap, returns, played = episode_cap(fleet, env, config.runner.eval_max_steps), list[float](), 0
+        while len(returns) < episodes:
+            require(
+                played < TRIES_PER_SUCCESS * episodes,
+                f"Only {len(returns)} of {played} episodes ended in success, so nothing was written.",
+            )
+            trajectory, lengths = collector.episodes(lambda observation, *_: actor(observation), -1, cap)
+            for n, length in enumerate(lengths):
+                episode = trajectory.map(lambda array, n=n, length=length: array[:length, n, None])
+                require(not successful or episode.success[-1, 0] >= 0, "The env does not report success.")
+                played += 1
+                if len(returns) < episodes and (not successful or episode.success[-1, 0]):
+                    buffer.add(episode)
+                    returns.append(episode.reward.sum())
+    return (
+        f"{holding(destination)}\nKept {episodes} of {played} episodes, with a mean return of {np.mean(returns):,.1f}."
+    )

@@ -1,0 +1,20 @@
+"""Modules such as users bring."""
+
+from torch import nn
+
+
+class Body(nn.Sequential):
+    def __init__(self, input_shape, width=8):
+        super().__init__(nn.Linear(input_shape[0], width), nn.BatchNorm1d(width), nn.Tanh(), nn.Dropout(0.5))
+
+
+class Eye(nn.Sequential):
+    def __init__(self):
+        super().__init__(nn.LazyConv2d(2, 4, 4), nn.ReLU())
+
+
+class Branching(Body):
+    """Looks at its values, so it cannot be traced."""
+
+    def forward(self, x):
+        return super().forward(x if x.sum() > 0 else -x)
