@@ -5,11 +5,13 @@ machine: --timed works wall times out from speeds that it measures side by side.
 """
 
 import json
+import os
 import tempfile
 from importlib.metadata import version
 from itertools import pairwise, product
 from pathlib import Path
 from statistics import fmean, geometric_mean
+from unittest.mock import patch
 
 from benchmarks.contenders import PEERS, print_table, rows_of, run_all, run_peer, time_ours
 from embodied_sac.launch.composition import Composer
@@ -19,18 +21,23 @@ LATE = 100
 
 
 def add_arguments(parser):
-    parser.add_argument("contenders", nargs="+", help="sbx, sb3, or one of our algorithm presets")
+    parser.add_argument("contenders", nargs="+", help="sbx, sb3, or a preset of ours and a precision: sac_fast-bf16")
     parser.add_argument("--tasks", nargs="+", default=["halfcheetah"], help="env presets")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--steps", type=int, default=50_000)
     parser.add_argument("--at", nargs="*", type=int, default=[], help="earlier steps at which to give returns too")
     parser.add_argument("--stored", action="store_true", help="train nothing: use the curves that there are")
-    parser.add_argument("--timed", nargs="*", default=[], help="presets to time to SBX's return at --steps")
+    parser.add_argument("--timed", nargs="*", default=[], help="contenders to time to SBX's return at --steps")
     parser.add_argument("--plot", type=Path, help="draw the curves into this file")
 
 
 def env_id(task):
     return Composer(None, "config").compose([f"env={task}"]).env.id
+
+
+def overrides_of(contender, task):
+    preset, _, precision = contender.partition("-")
+    return [f"env={task}", f"algorithm={preset}", f"precision={precision}"]
 
 
 def stored(path, steps):
@@ -53,7 +60,7 @@ def curve(contender, task, seed, steps, may_train):
             source, points = f"{contender} {result['version']}", result["curve"]
         else:
             with tempfile.TemporaryDirectory() as scratch:
-                overrides = [f"env={task}", f"algorithm={contender}", f"seed={seed}", f"runner.total_steps={steps}"]
+                overrides = [*overrides_of(contender, task), f"seed={seed}", f"runner.total_steps={steps}"]
                 interval = f"runner.eval_interval={min(5000, steps // 8)}"
                 run_all([["-m", "embodied_sac", "train", *overrides, interval, f"run_dir={scratch}"]], cores=1)
                 source, points = f"embodied-sac {version('embodied-sac')}", our_curve(Path(scratch))
@@ -83,21 +90,21 @@ def time_to_level(curves, arguments):
         peer = run_peer("sbx", ["--env", env_id(task), "--steps", 1200], cores=1)
         peer_seconds = peer["start_up_seconds"] + arguments.steps / peer["steps_per_second"]
         for contender in arguments.timed:
-            ours = time_ours([f"env={task}", f"algorithm={contender}", "compile=true"], 2048, cores=1)
+            with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, EMBODIED_SAC_CACHE=cache):
+                cold = time_ours([*overrides_of(contender, task), "compile=true"], 256, cores=1)
+                warm = time_ours([*overrides_of(contender, task), "compile=true"], 2048, cores=1)
             needed = [steps_to(level, points) for points in curves[contender, task]]
-            seconds = ours["start_up_seconds"] + fmean(n or float("inf") for n in needed) / ours["steps_per_second"]
-            shares.setdefault(contender, []).append(seconds / peer_seconds)
+            learning = fmean(n or float("inf") for n in needed) / warm["steps_per_second"]
+            seconds = [learning + ours["start_up_seconds"] for ours in (warm, cold)]
+            shares.setdefault(contender, []).append(share := [ours / peer_seconds for ours in seconds])
             reached = ", ".join(f"{steps:,}" if steps else "never" for steps in needed)
-            figures = [
-                f"{level:.0f}",
-                reached,
-                f"{seconds:.0f}",
-                f"{peer_seconds:.0f}",
-                f"{seconds / peer_seconds:.2f}",
-            ]
-            rows.append([task, contender, *figures])
-    rows += [["geometric mean", name, "", "", "", "", f"{geometric_mean(each):.2f}"] for name, each in shares.items()]
-    print_table(["task", "contender", "SBX's return", "steps to it", "our seconds", "SBX's seconds", "share"], rows)
+            times = ["{:.0f} / {:.0f}".format(*seconds), f"{peer_seconds:.0f}", "{:.2f} / {:.2f}".format(*share)]
+            rows.append([task, contender, f"{level:.0f}", reached, *times])
+    for name, each in shares.items():
+        means = map(geometric_mean, zip(*each, strict=True))
+        rows.append(["geometric mean", name, "", "", "", "", "{:.2f} / {:.2f}".format(*means)])
+    times = ["our seconds, warm / cold compile cache", "SBX's seconds", "share"]
+    print_table(["task", "contender", "SBX's return", "steps to it", *times], rows)
 
 
 def plot(curves, arguments):

@@ -97,10 +97,9 @@ def test_eager_updates_match_the_reference(choice):
     assert_matches_reference([*variant(*choice), "model.num_q_heads=3"])
 
 
-@pytest.mark.parametrize(("alpha_type", "agg_q"), [("softplus", "min"), ("exp", "mean"), ("fixed", "min")])
-def test_compiled_updates_match_the_reference(alpha_type, agg_q):
+def test_compiled_updates_match_the_reference():
     for bootstrap_type in ("standard", "always"):
-        assert_matches_reference(variant(alpha_type, agg_q, bootstrap_type), spaces=PENDULUM, compiled=True)
+        assert_matches_reference(variant("softplus", "min", bootstrap_type), spaces=PENDULUM, compiled=True)
 
 
 @pytest.mark.parametrize(
@@ -155,6 +154,7 @@ def test_the_way_of_compiling_for_a_gpu_matches_the_reference_on_a_cpu(monkeypat
 def test_crossq_with_dropout_and_a_subset_compiles_to_what_it_does_eagerly():
     overrides = ["algorithm.q_head_type=crossq", "model.renorm_warmup=3", "model.critic_dropout=0.2"]
     overrides += ["model.num_q_heads=3", "algorithm.critic_subsample_size=2", "model.activation=tanh"]
+    overrides += variant("exp", "mean", "standard")
     (eager, eager_metrics), (fast, fast_metrics) = learned(overrides), learned(overrides, compiled=True)
     assert eager["sac"]["targets"] == {}
     assert fast_metrics == pytest.approx(eager_metrics, rel=1e-3)

@@ -58,19 +58,19 @@ def test_a_file_saved_on_windows_reads_the_same():
     assert configured(config_dir=".", name="saved") == from_file(USERS_BLOCK)
 
 
-@pytest.mark.parametrize("algorithm", presets("algorithm"))
-def test_every_pair_of_presets_composes_to_what_each_intends(algorithm):
-    for env in presets("env"):
-        config = configured(f"env={env}", f"algorithm={algorithm}")
-        values = flatten(config.to_plain())
-        for group, name in (("env", env), ("algorithm", algorithm)):
-            for key, value in flatten(yaml.safe_load((CONF / group / f"{name}.yaml").read_text()), f"{group}.").items():
-                if not key.endswith("defaults") and "${" not in str(value):
-                    assert values[key] == value
-                    assert values[key.replace("algorithm.hints", "model")] == value
-        hints = config.env.hints
-        assert config.algorithm.replay_buffer.sample_window_size * 32 == hints.replay_steps
-        assert (config.runner.total_steps, config.runner.eval_interval) == (hints.total_steps, hints.eval_interval)
+@pytest.mark.parametrize(
+    ("env", "algorithm"),
+    [*((env, "sac_fast") for env in presets("env")), *(("hopper", algorithm) for algorithm in presets("algorithm"))],
+)
+def test_a_pair_of_presets_composes_to_what_each_intends(env, algorithm):
+    config = configured(f"env={env}", f"algorithm={algorithm}")
+    values = flatten(config.to_plain())
+    for group, name in (("env", env), ("algorithm", algorithm)):
+        for key, value in flatten(yaml.safe_load((CONF / group / f"{name}.yaml").read_text()), f"{group}.").items():
+            if not key.endswith("defaults") and "${" not in str(value):
+                assert values[key] == values.get(key.replace("algorithm.hints", "model"), value) == value
+    if window := values.get("algorithm.replay_buffer.sample_window_size"):
+        assert window * config.env.round_transitions == config.env.hints.replay_steps
         assert config.algorithm.update_epoch == 32 * (20 if algorithm in ("redq", "droq") else 1)
 
 

@@ -7,14 +7,14 @@ from embodied_sac.networks.mlp import MLP
 
 def identity(network):
     """One hidden unit and one output that pass positive values through."""
-    weights = network.initial_weights(np.random.default_rng(0))
+    weights = network.initial(np.random.default_rng(0))[0]
     return weights | {name: torch.full_like(weights[name], "weight" in name) for name in weights if name[0] in "wb"}
 
 
 def test_batch_renorm_is_batch_norm_during_its_warm_up():
     network = MLP(3, (8,), 2, "tanh", norm="batch", renorm_warmup=10)
-    weights, x = network.initial_weights(np.random.default_rng(0)), 5 + 2 * torch.randn(32, 3)
-    output, statistics = network.training(weights, network.initial_statistics(), x)
+    (weights, statistics), x = network.initial(np.random.default_rng(0)), 5 + 2 * torch.randn(32, 3)
+    output, statistics = network.training(weights, statistics, x)
 
     def normalised(x):
         return torch.nn.functional.batch_norm(x, None, None, training=True, eps=1e-3)
@@ -27,7 +27,7 @@ def test_batch_renorm_is_batch_norm_during_its_warm_up():
 
 def test_after_its_warm_up_batch_renorm_gives_what_the_running_moments_give():
     network = MLP(3, (8,), 2, "elu", norm="batch", renorm_warmup=0)
-    weights, statistics = network.initial_weights(np.random.default_rng(0)), network.initial_statistics()
+    weights, statistics = network.initial(np.random.default_rng(0))
     x = 0.5 + 2 * torch.randn(256, 3, generator=torch.Generator().manual_seed(0))
     torch.testing.assert_close(network.training(weights, statistics, x)[0], network(weights, statistics, x))
 
