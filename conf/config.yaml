@@ -1,5 +1,6 @@
 defaults:
   - _self_
+  - collector: inline
   - env: pendulum
   - algorithm: sac
   - model: mlp
@@ -18,11 +19,11 @@ compile: auto
 threads: auto
 
 runner:
-  total_steps: ${env.hints.total_steps}
-  eval_interval: ${env.hints.eval_interval}
+  total_steps: ${times:${env.hints.total_steps},${algorithm.hints.steps_factor}}
+  eval_interval: ${times:${env.hints.eval_interval},${algorithm.hints.eval_factor}}
   eval_episodes: ${env.hints.eval_episodes}
   eval_max_steps: null
-  log_interval: 250
+  log_interval: ${times:250,${algorithm.hints.eval_factor}}
   checkpoint_seconds: 60
   init_from: null
 

@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+import gymnasium
+
 if TYPE_CHECKING:
     from embodied_sac.api import Run, load_policy, record, resume, train
     from embodied_sac.errors import InputError, RunError
@@ -23,6 +25,14 @@ __all__ = [
     "resume",
     "train",
 ]
+
+for _name, _discrete in (("PuckWorld", False), ("PuckWorldDiscrete", True)):
+    gymnasium.register(
+        f"EmbodiedSAC/{_name}-v0",
+        "embodied_sac.envs.puckworld:PuckWorld",
+        max_episode_steps=200,
+        kwargs={"discrete": _discrete},
+    )
 
 
 def __getattr__(name: str) -> Any:

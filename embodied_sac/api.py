@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from embodied_sac.config.schema import require
+from embodied_sac.errors import require
 from embodied_sac.launch import job
 from embodied_sac.launch.arguments import parse_train_arguments
 from embodied_sac.launch.composition import Composer

@@ -25,6 +25,11 @@ class Stopped(KeyboardInterrupt):
         return f"stopped by {signal.Signals(self.number).name}"
 
 
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise InputError(message)
+
+
 def suggest(word: str, known: Iterable[str], prefix: str = "") -> str:
     """A sentence that offers the nearest spelling of `word`, or else all of the choices."""
     choices = sorted(known)

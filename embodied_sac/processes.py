@@ -1,6 +1,9 @@
 """An object in a process of its own, which ends when its owner does."""
 
+import io
 import os
+import pickle
+import queue
 import signal
 import subprocess
 import sys
@@ -18,59 +21,109 @@ from embodied_sac.errors import InputError, RunError, in_a_line
 GRACE_SECONDS = 10.0
 """How long a child has to close what it holds, before it is killed."""
 
+Answer = tuple[Any, BaseException | None]
+
+
+class Lost(RunError):
+    """The process is gone."""
+
 
 class Child:
-    """`build()` makes the object there, and is the first call whose `result` is due. Calls are answered in order.
+    """`build()` makes the object there, and is the first call whose `result` is due. Calls are answered in order, and
+    neither side waits for the other to read. If the owner goes away, the object's `interrupt` is called, if it has one.
 
     It is a fresh interpreter: a fork would inherit threads and GL contexts, and `spawn` runs the user's script again.
     """
 
     def __init__(self, name: str, build: Callable[[], Any]) -> None:
-        self.name = name
-        try:
-            pickled = cloudpickle.dumps(build)
-        except Exception as error:
-            raise InputError(f"The env cannot be sent to {name}, another process: {error}") from error
-        self.connection, theirs = Pipe()
-        with theirs:
+        self.name, pickled = name, packed_env(name, build)
+        (self.connection, theirs), (self._side, their_side) = Pipe(), Pipe()
+        with theirs, their_side:
+            descriptors = [theirs.fileno(), their_side.fileno()]
             self._process = subprocess.Popen(
-                [sys.executable, "-m", __name__, str(theirs.fileno()), str(os.getpid())],
+                [sys.executable, "-m", __name__, *map(str, descriptors), str(os.getpid())],
                 stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
+                pass_fds=descriptors,
                 env={"OMP_NUM_THREADS": "1"} | os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
                 start_new_session=True,
             )
-        self._send(pickled)
+        self.send(pickled)
+
+    def send(self, call: bytes) -> None:
+        """A `packed` pair of a method's name and its arguments."""
+        # If it has died, `result` says so.
+        with suppress(ConnectionError):
+            self.connection.send_bytes(call)
 
     def submit(self, method: str, *arguments: Any) -> None:
-        self._send(cloudpickle.dumps((method, arguments)))
+        self.send(packed((method, arguments)))
 
     def result(self) -> Any:
-        try:
-            value, error = self.connection.recv()
-        except (EOFError, ConnectionError):
-            self.close()
-            raise RunError(f"{self.name} died, with exit status {self._process.returncode}.") from None
-        if error:
-            raise error if isinstance(error, InputError) else RunError(f"In {self.name}: {error}")
-        return value
+        return self._answer(self.connection)
 
     def call(self, method: str, *arguments: Any) -> Any:
         self.submit(method, *arguments)
         return self.result()
 
-    def close(self) -> None:
+    def aside(self, call: bytes) -> Callable[[], Any]:
+        """Make a call at once, in another thread there. Call what this returns, for the result."""
+        with suppress(ConnectionError):
+            self._side.send_bytes(call)
+        return lambda: self._answer(self._side)
+
+    def hang_up(self) -> None:
         self.connection.close()
+        self._side.close()
+
+    def close(self) -> None:
+        self.hang_up()
         try:
             self._process.wait(GRACE_SECONDS)
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()
 
-    def _send(self, message: bytes) -> None:
-        # If it has died, `result` says so.
-        with suppress(ConnectionError):
-            self.connection.send_bytes(message)
+    def _answer(self, connection: Connection) -> Any:
+        try:
+            return unwrapped(self.name, connection.recv())
+        except (EOFError, OSError):
+            self.close()
+            raise Lost(f"{self.name} died, with exit status {self._process.returncode}.") from None
+
+
+class _Pickler(cloudpickle.CloudPickler):
+    def reducer_override(self, value: Any) -> Any:
+        # By way of NumPy a tensor takes a tenth of the time.
+        if (torch := sys.modules.get("torch")) and type(value) is torch.Tensor and value.dtype is not torch.bfloat16:
+            return torch.from_numpy, (value.numpy(force=True),)
+        return super().reducer_override(value)
+
+
+def packed(value: Any) -> bytes:
+    _Pickler(memory := io.BytesIO()).dump(value)
+    return memory.getvalue()
+
+
+def packed_env(name: str, build: Callable[[], Any]) -> bytes:
+    try:
+        return packed(build)
+    except Exception as error:
+        raise InputError(f"The env cannot be sent to {name}, another process: {error}") from error
+
+
+def answer(served: Any, call: bytes) -> Answer:
+    try:
+        method, arguments = pickle.loads(call)
+        return getattr(served, method)(*arguments), None
+    except Exception as error:
+        return None, portable(error)
+
+
+def unwrapped(name: str, answer: Answer) -> Any:
+    value, error = answer
+    if error:
+        raise error if isinstance(error, InputError) else RunError(f"In {name}: {error}")
+    return value
 
 
 def portable(error: BaseException) -> BaseException:
@@ -78,21 +131,40 @@ def portable(error: BaseException) -> BaseException:
     return error if type(error) in (InputError, RunError) else RunError(in_a_line(error))
 
 
-def _serve(connection: Connection) -> None:
+def _serve(connection: Connection, side: Connection) -> None:
+    calls, answers = queue.SimpleQueue[bytes](), queue.SimpleQueue[bytes]()
+    hung_up = threading.Event()
+
+    def read() -> None:
+        with suppress(EOFError, OSError):
+            while True:
+                calls.put(connection.recv_bytes())
+        hung_up.set()
+        calls.put(b"")
+
+    def write() -> None:
+        with suppress(OSError):
+            while True:
+                connection.send_bytes(answers.get())
+
+    def serve_aside() -> None:
+        with suppress(EOFError, OSError):
+            while True:
+                side.send_bytes(packed(answer(served, side.recv_bytes())))
+        getattr(served, "interrupt", bool)()
+
+    for work in (read, write):
+        threading.Thread(target=work, daemon=True).start()
     try:
-        served = connection.recv()()
+        served = pickle.loads(calls.get())()
     except Exception as error:
         connection.send((None, portable(error)))
         return
     with closing(served):
-        connection.send((None, None))
-        while True:
-            method, arguments = connection.recv()
-            try:
-                answer: tuple[Any, Any] = (getattr(served, method)(*arguments), None)
-            except Exception as error:
-                answer = (None, portable(error))
-            connection.send(answer)
+        threading.Thread(target=serve_aside, daemon=True).start()
+        answers.put(packed((None, None)))
+        while (call := calls.get()) and not hung_up.is_set():
+            answers.put(packed(answer(served, call)))
 
 
 def _outlive_briefly(parent: int) -> None:
@@ -106,6 +178,6 @@ if __name__ == "__main__":
     # A scheduler signals every process of a job, and it is for the owner to stop them in order.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2):
         signal.signal(number, lambda *_: None)
-    threading.Thread(target=_outlive_briefly, args=(int(sys.argv[2]),), daemon=True).start()
-    with suppress(EOFError, ConnectionError):
-        _serve(Connection(int(sys.argv[1])))
+    threading.Thread(target=_outlive_briefly, args=(int(sys.argv[3]),), daemon=True).start()
+    with suppress(ConnectionError):
+        _serve(Connection(int(sys.argv[1])), Connection(int(sys.argv[2])))

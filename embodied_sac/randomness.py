@@ -15,6 +15,8 @@ class Stream(IntEnum):
     UPDATE = 4
     EVALUATION = 5
     RECORDING = 6
+    ACTION_NOISE = 7
+    POPULATION = 8
 
 
 def generator(seed: int, stream: Stream, *counters: int) -> np.random.Generator:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -43,6 +43,22 @@ class Trajectory:
     def done(self) -> np.ndarray:
         return self.terminated | self.truncated
 
+    @property
+    def taken(self) -> np.ndarray:
+        """A round of whole episodes pads the shorter ones, with a `step` of -1 and no reward."""
+        return self.step >= 0
+
+    def rows(self, length: int) -> Trajectory:
+        """Cut or padded to that length."""
+        if length <= len(self.reward):
+            return self.map(lambda column: column[:length])
+        padded = self.map(lambda column: np.pad(column, [(0, length - len(column)), *[(0, 0)] * (column.ndim - 1)]))
+        padded.step[len(self.reward) :], padded.episode[len(self.reward) :] = -1, self.episode[-1]
+        return padded
+
+    def bare(self) -> Trajectory:
+        return replace(self, observation={}, next_observation={})
+
     def map(self, function: Callable[..., Any], *others: Trajectory) -> Trajectory:
         """`function` of each array, and of the same array of each of `others`."""
 
@@ -52,6 +68,21 @@ class Trajectory:
             return function(value, *rest)
 
         return Trajectory(**apply(vars(self), *map(vars, others)))
+
+
+Digest = Callable[[Trajectory], Any]
+
+
+class Round(NamedTuple):
+    """What a learner gets from collection. Where the workers made `digests`, they kept observations and actions."""
+
+    trajectory: Trajectory
+    """For a learner without replay, its observations have their earlier frames."""
+    digests: tuple[Any, ...] = ()
+    first_env: int = 0
+    """Above 0 only under A3C, where a round is that of one worker."""
+    is_behind: bool = False
+    """The next round is waiting already, and the env does not: this one gets no updates."""
 
 
 class Batch(NamedTuple):

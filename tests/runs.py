@@ -34,7 +34,9 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 def small(*overrides):
     """Later values of a key replace earlier ones."""
-    return list({line.partition("=")[0]: line for line in [*SMALL, *overrides]}.values())
+    has_replay = not any(f"algorithm={name}" in overrides for name in ("a2c", "a3c", "reinforce", "qac", "es"))
+    usual = [line for line in SMALL if has_replay or not line.startswith("algorithm.")]
+    return list({line.partition("=")[0]: line for line in [*usual, *overrides]}.values())
 
 
 def toy(name, simulator=True, **kwargs):
@@ -105,6 +107,18 @@ def stored(folder):
     buffer = embodied_sac.TrajectoryReplayBuffer(Path(folder) / "buffer")
     parts = [flatten(vars(buffer.trajectory(number))) for number in buffer.span]
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def is_alive(pid):
+    status = Path(f"/proc/{pid}/status")
+    return status.exists() and "zombie" not in status.read_text()
+
+
+def assert_all_end(pids):
+    deadline = time.monotonic() + 60
+    while any(map(is_alive, pids)):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 def contents(folder):

@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import gymnasium as gym
@@ -103,6 +104,7 @@ class Robot(Aim):
     def __init__(self, log, seconds=0.0):
         super().__init__()
         self.log, self.seconds = Path(log), seconds
+        self.log.with_name(f"{os.getpid()}.pid").touch()
         self.note("open")
 
     def note(self, event):
@@ -185,5 +187,50 @@ class Lamp(Aim):
         return {"cameras": {"front": front, "depth": np.ones((1, 16, 20))}, "gears": np.array([1, 2]), "task": "aim"}
 
 
-for env in (Counter, Still, Aim, Nested, Faulty, Robot, Unseeded, Goal, Lamp):
+class Assisted(Aim):
+    """In every other episode a person takes over from the third step on, and aims well."""
+
+    def __init__(self, takeover=None):
+        super().__init__()
+        self.takeover = takeover
+
+    def reset(self, *, seed=None, options=None):
+        self.is_helped = seed % 2 == 0
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        if not (self.is_helped and self.steps >= 2):
+            return super().step(action)
+        action = np.float32(self.point)
+        *result, info = super().step(action)
+        return *result, info | {"intervene_action": action if self.takeover is None else self.takeover}
+
+
+class Doors(Aim):
+    """Pays for the door, of three numbered from 4, that its observation points at."""
+
+    action_space = Discrete(3, start=4)
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        return super().step([0.55 * (action - 5)])
+
+
+class Mortal(Aim):
+    """Takes its process down at the `at`-th step, the first time that any instance gets there."""
+
+    def __init__(self, mark, at=40):
+        super().__init__()
+        self.mark, self.left = Path(mark), at
+
+    def step(self, action):
+        self.left -= 1
+        if not self.left:
+            with suppress(FileExistsError):
+                self.mark.touch(exist_ok=False)
+                os._exit(9)
+        return super().step(action)
+
+
+for env in (Assisted, Doors, Mortal, Counter, Still, Aim, Nested, Faulty, Robot, Unseeded, Goal, Lamp):
     gym.register(f"{env.__name__}-v0", env)

@@ -3,8 +3,8 @@ id: null
 kwargs: {}
 eval_kwargs: {}
 wrappers: []
-num_envs: 1
-rollout_steps: ${rollout_for:${.num_envs}}
+num_envs: ${envs_for:${algorithm.hints.num_envs},${oc.select:collector.num_workers,1}}
+rollout_steps: ${rollout_for:${.num_envs},${algorithm.hints.round_transitions}}
 max_episode_steps: null
 action_repeat: 1
 ignore_terminations: false
@@ -16,6 +16,7 @@ cameras: []
 batched: null
 processes: 0
 simulator: auto
+eval_in_place: false
 hints:
   total_steps: 100_000
   eval_interval: 10_000
@@ -23,3 +24,4 @@ hints:
   replay_steps: 192_000
   gamma: 0.99
   hindsight_ratio: 0.0
+  free_running: false

@@ -6,9 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from embodied_sac.networks.mlp import Tensors
+
 
 def aggregate(q: Tensor, how: str) -> Tensor:
     """Over the critics: `[E, B]` to `[B]`."""
+    if how == "first":
+        return q[0]
     return q.amin(0) if how == "min" else q.mean(0)
 
 
@@ -45,5 +49,5 @@ def parameter_for(alpha: float, alpha_type: str) -> Tensor:
     return torch.tensor(math.log(alpha) if alpha_type == "exp" else alpha)
 
 
-def polyak(target: Tensor, online: Tensor, tau: Tensor) -> Tensor:
-    return target + tau * (online - target)
+def polyak(targets: Tensors, online: Tensors, tau: Tensor) -> Tensors:
+    return {name: target + tau * (online[name] - target) for name, target in targets.items()}

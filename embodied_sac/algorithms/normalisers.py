@@ -18,15 +18,20 @@ def no_moments(*shape: int) -> Tensors:
     return {"count": torch.tensor(0), "mean": zeros, "var": zeros}
 
 
-def with_samples(moments: Tensors, samples: Tensor) -> Tensors:
-    """The moments of what was seen before and of `samples` `[n, ...]` together (Chan et al. 1979)."""
+def moments_of(samples: Tensor) -> Tensors:
+    """Of `[n, ...]`."""
     var, mean = torch.var_mean(samples.double(), 0, correction=0)
-    count = moments["count"] + len(samples)
-    share, shift = len(samples) / count.double(), mean - moments["mean"]
+    return {"count": torch.tensor(len(samples)), "mean": mean, "var": var}
+
+
+def merged(old: Tensors, new: Tensors) -> Tensors:
+    """The moments of both sets of samples together (Chan et al. 1979)."""
+    count = old["count"] + new["count"]
+    share, shift = new["count"] / count.double(), new["mean"] - old["mean"]
     return {
         "count": count,
-        "mean": moments["mean"] + share * shift,
-        "var": (1 - share) * moments["var"] + share * var + share * (1 - share) * shift.square(),
+        "mean": old["mean"] + share * shift,
+        "var": (1 - share) * old["var"] + share * new["var"] + share * (1 - share) * shift.square(),
     }
 
 
@@ -36,29 +41,38 @@ def standardisation(moments: Tensors) -> Tensors:
     return {"mean": moments["mean"].float(), "std": std.where(std > 1e-7 * moments["mean"].abs(), torch.inf).float()}
 
 
+def standardised(values: Tensor, samples: Tensor) -> Tensor:
+    """By the moments of `samples` `[n]`. Zero, if those are all alike."""
+    scaling = standardisation(moments_of(samples))
+    return (values - scaling["mean"]) / scaling["std"]
+
+
 def no_rewards() -> dict[str, Tensors]:
     tracker = {"running": torch.zeros(0).double(), "largest": torch.tensor(0.0).double(), "ends": torch.tensor(False)}
     return {"rewards": no_moments(), "returns": no_moments(), "tracker": tracker}
 
 
-def with_rewards(seen: dict[str, Tensors], trajectory: Trajectory, gamma: float, ends: bool) -> dict[str, Tensors]:
+def with_rewards(
+    seen: dict[str, Tensors], trajectory: Trajectory, gamma: float, ends: bool, first_env: int = 0
+) -> dict[str, Tensors]:
     """Follow each env's discounted sum of centred rewards. `ends`: whether a termination here cuts a value short."""
-    tracker = seen["tracker"] | {"ends": seen["tracker"]["ends"] | ends}
-    rewards = with_samples(seen["rewards"], torch.from_numpy(trajectory.reward).flatten())
+    tracker, taken = seen["tracker"] | {"ends": seen["tracker"]["ends"] | ends}, trajectory.taken
+    rewards = merged(seen["rewards"], moments_of(torch.from_numpy(trajectory.reward[taken])))
     centred = trajectory.reward - _offset(rewards, tracker)
-    running = tracker["running"].numpy() if len(tracker["running"]) == centred.shape[1] else 0.0
-    returns = np.empty_like(centred)
+    stop = first_env + centred.shape[1]
+    running, returns = np.zeros(max(stop, len(tracker["running"]))), np.empty_like(centred)
+    running[: len(tracker["running"])] = tracker["running"].numpy()
     for t, reward in enumerate(centred):
-        running = returns[t] = reward + gamma * running * (trajectory.step[t] > 0)
-    largest = tracker["largest"].clamp(min=np.abs(returns).max())
+        running[first_env:stop] = returns[t] = reward + gamma * running[first_env:stop] * (trajectory.step[t] > 0)
+    largest = tracker["largest"].clamp(min=np.abs(returns[taken]).max())
     return {
         "rewards": rewards,
-        "returns": with_samples(seen["returns"], torch.from_numpy(returns).flatten()),
-        "tracker": tracker | {"running": torch.tensor(running), "largest": largest},
+        "returns": merged(seen["returns"], moments_of(torch.from_numpy(returns[taken]))),
+        "tracker": tracker | {"running": torch.from_numpy(running), "largest": largest},
     }
 
 
-def normalised_reward(seen: dict[str, Tensors], reward: Tensor, discount: Tensor, gamma: float) -> Tensor:
+def normalised_reward(seen: dict[str, Tensors], reward: Tensor, discount: Tensor | float, gamma: float) -> Tensor:
     """For a discounted sum of k rewards, where `discount` is gamma^k."""
     scale = max(float(seen["returns"]["var"].sqrt()), float(seen["tracker"]["largest"]) / RETURN_LIMIT) or 1.0
     if gamma < 1:

@@ -1,54 +1,29 @@
-"""One update of multi-Q Soft Actor-Critic, as a pure function: critics, actor, temperature, targets.
+"""Multi-Q Soft Actor-Critic. One update is a pure function: critics, actor, temperature, targets.
 
-REDQ, DroQ and CrossQ are settings of it. Actions lie in `[-1, 1]` here. Encoders are trained with the critics, as in
-DrQ-v2: their weights are among the critics', they have no targets, and the actor only reads their features.
+REDQ, DroQ and CrossQ are settings of it. Actions lie in `[-1, 1]` here.
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from embodied_sac.algorithms import losses
-from embodied_sac.algorithms.optim import descend, trainable
-from embodied_sac.config.schema import ModelConfig, SacConfig
-from embodied_sac.networks.mlp import MLP, Tensors
+from embodied_sac.algorithms import losses, optim
+from embodied_sac.algorithms.learner import Metrics, State
+from embodied_sac.algorithms.off_policy import Inputs, OffPolicyLearner
+from embodied_sac.algorithms.optim import descend
+from embodied_sac.config.algorithms import SacConfig
+from embodied_sac.networks.heads import SquashedGaussian
+from embodied_sac.networks.mlp import Tensors
 from embodied_sac.networks.modules import Network, or_module
 from embodied_sac.networks.perception import Perception
-from embodied_sac.networks.policy import gaussian, squashed_log_prob, squashed_sample
-from embodied_sac.spaces import Spaces
 
-State = dict[str, Any]
-Metrics = dict[str, Tensor]
-
-
-class Inputs(NamedTuple):
-    """All that an update reads besides the state: a batch, its random numbers, and the hyperparameters."""
-
-    observation: Tensors
-    action: Tensor
-    reward: Tensor
-    discount: Tensor
-    next_observation: Tensors
-    noise: Tensor
-    next_noise: Tensor
-    subset: Tensor
-    critic_dropped: list[Tensor]
-    target_dropped: list[Tensor]
-    actor_dropped: list[Tensor]
-    critic_optim: Tensor
-    actor_optim: Tensor
-    alpha_optim: Tensor
-    target_entropy: Tensor
-    tau: Tensor
+POLICY = SquashedGaussian()
 
 
 @dataclass(frozen=True)
 class Sac:
-    """What shapes the computation. Numbers that a sweep may vary come in `Inputs`, so they cause no recompiling."""
-
     perception: Perception
     actor: Network
     critics: Network
@@ -59,58 +34,6 @@ class Sac:
     backup_entropy: bool
     alpha_type: str
 
-    @classmethod
-    def of(
-        cls, config: SacConfig, model: ModelConfig, perception: Perception, spaces: Spaces, hidden_dtype: torch.dtype
-    ) -> Self:
-        features, actions = perception.size, spaces.action_size
-        crossq = config.q_head_type == "crossq"
-        actor = MLP(
-            inputs=features,
-            hidden=model.hidden_sizes,
-            outputs=2 * actions,
-            activation=model.activation,
-            norm="batch" if crossq else None,
-            renorm_warmup=model.renorm_warmup,
-            hidden_dtype=hidden_dtype,
-        )
-        critics = MLP(
-            inputs=features + actions,
-            hidden=model.critic_hidden_sizes or model.hidden_sizes,
-            outputs=1,
-            activation=model.activation,
-            members=model.num_q_heads,
-            norm="layer" if model.critic_layer_norm else actor.norm,
-            renorm_warmup=model.renorm_warmup,
-            dropout=model.critic_dropout,
-            hidden_dtype=hidden_dtype,
-        )
-        return cls(
-            perception=perception,
-            actor=or_module(actor, model.actor, "model.actor"),
-            critics=or_module(critics, model.critic, "model.critic"),
-            has_targets=not crossq,
-            subsample=config.critic_subsample_size is not None,
-            target_agg_q=config.agg_q,
-            actor_agg_q=config.actor_agg_q or config.agg_q,
-            backup_entropy=config.backup_entropy,
-            alpha_type=config.entropy_tuning.alpha_type if config.entropy_tuning.learned else "fixed",
-        )
-
-    def initial_state(self, rng: np.random.Generator, alpha: float) -> State:
-        actor, actor_statistics = self.actor.initial(rng)
-        critics, critic_statistics = self.critics.initial(rng)
-        encoders, fixed = self.perception.initial(rng)
-        return {
-            "actor": trainable(actor),
-            "actor_statistics": actor_statistics,
-            "critics": trainable(critics | encoders),
-            "critic_statistics": critic_statistics,
-            "fixed": fixed,
-            "targets": dict(critics) if self.has_targets else {},
-            "temperature": trainable({"parameter": losses.parameter_for(alpha, self.alpha_type)}),
-        }
-
     def update(self, state: State, inputs: Inputs, with_actor: bool) -> tuple[State, Metrics]:
         alpha = self.alpha(state["temperature"]["weights"])
         state, metrics, features = self.update_critics(state, inputs, alpha)
@@ -118,15 +41,14 @@ class Sac:
             state, actor_metrics, log_prob = self.update_actor(state, inputs, features, alpha)
             state, temperature_metrics = self.update_temperature(state, inputs, log_prob)
             metrics |= actor_metrics | temperature_metrics
-        online = state["critics"]["weights"]
-        targets = {name: losses.polyak(target, online[name], inputs.tau) for name, target in state["targets"].items()}
+        targets = losses.polyak(state["targets"], state["critics"]["weights"], inputs.tau)
         return state | {"targets": targets}, metrics | {"alpha": alpha}
 
     def update_critics(self, state: State, inputs: Inputs, alpha: Tensor) -> tuple[State, Metrics, Tensor]:
         next_features = self.perception(state["critics"]["weights"], state["fixed"], inputs.next_observation)
-        policy = gaussian(self.actor(state["actor"]["weights"], state["actor_statistics"], next_features))
-        next_action = squashed_sample(*policy, inputs.next_noise)
-        next_log_prob = squashed_log_prob(*policy, inputs.next_noise)
+        output = self.actor(state["actor"]["weights"], state["actor_statistics"], next_features)[0]
+        next_action = POLICY.sample(output, inputs.next_noise)
+        next_log_prob = POLICY.log_prob_of_sample(output, inputs.next_noise)
         backup_alpha = alpha if self.backup_entropy else torch.zeros_like(alpha)
         next_pair = torch.cat([next_features, next_action], -1)
 
@@ -157,8 +79,8 @@ class Sac:
     ) -> tuple[State, Metrics, Tensor]:
         def loss_of(weights: Tensors) -> tuple[Tensor, tuple[Tensor, Tensors]]:
             output, statistics = self.actor.training(weights, state["actor_statistics"], features)
-            policy = gaussian(output)
-            action, log_prob = squashed_sample(*policy, inputs.noise), squashed_log_prob(*policy, inputs.noise)
+            action = POLICY.sample(output.squeeze(0), inputs.noise)
+            log_prob = POLICY.log_prob_of_sample(output.squeeze(0), inputs.noise)
             pair = torch.cat([features, action], -1)
             q = self.critics(state["critics"]["weights"], state["critic_statistics"], pair, inputs.actor_dropped)
             q = losses.aggregate(q.squeeze(-1), self.actor_agg_q)
@@ -173,10 +95,58 @@ class Sac:
             return state, {}
 
         def loss_of(weights: Tensors) -> tuple[Tensor, None]:
-            return losses.temperature_loss(self.alpha(weights), log_prob, inputs.target_entropy), None
+            return losses.temperature_loss(self.alpha(weights), log_prob, inputs.own["target_entropy"]), None
 
-        temperature, loss, norm, _ = descend(loss_of, state["temperature"], inputs.alpha_optim)
+        temperature, loss, norm, _ = descend(loss_of, state["temperature"], inputs.own["alpha_optim"])
         return state | {"temperature": temperature}, {"alpha_loss": loss, "alpha_grad_norm": norm}
 
     def alpha(self, weights: Tensors) -> Tensor:
         return losses.alpha_of(weights["parameter"], self.alpha_type)
+
+
+class SacLearner(OffPolicyLearner[SacConfig]):
+    head = POLICY
+
+    def make_rule(self) -> Sac:
+        config, model, features, actions = self.config, self.model, self.perception.size, self.units.size
+        crossq = config.q_head_type == "crossq"
+        norm = {"norm": "batch", "renorm_warmup": model.renorm_warmup} if crossq else {}
+        return Sac(
+            perception=self.perception,
+            actor=or_module(self.mlp(features, 2 * actions, False, **norm), model.actor, "model.actor"),
+            critics=or_module(self.mlp(features + actions, 1, True, **norm), model.critic, "model.critic"),
+            has_targets=not crossq,
+            subsample=config.critic_subsample_size is not None,
+            target_agg_q=config.agg_q,
+            actor_agg_q=config.actor_agg_q or config.agg_q,
+            backup_entropy=config.backup_entropy,
+            alpha_type=config.entropy_tuning.alpha_type if config.entropy_tuning.learned else "fixed",
+        )
+
+    @property
+    def target_entropy(self) -> float:
+        entropy = self.config.entropy_tuning
+        per_action = entropy.target_entropy_per_action * self.units.size
+        return per_action if entropy.target_entropy is None else entropy.target_entropy
+
+    def hyperparameters(self, progress: float) -> Tensors:
+        alpha_optim = optim.settings(self.config.entropy_tuning.optim, progress)
+        return {"alpha_optim": alpha_optim, "target_entropy": torch.tensor(self.target_entropy)}
+
+    def settings(self, progress: float) -> dict[str, float]:
+        return {"target_entropy": self.target_entropy} | super().settings(progress)
+
+    def initial_networks(self, rng: np.random.Generator) -> State:
+        return super().initial_networks(rng) | self._temperature(self.config.entropy_tuning.initial_alpha)
+
+    def warm_started(self, other: State, other_config: SacConfig) -> State:
+        """Alpha comes along too, unless it is fixed here."""
+        state, entropy = super().warm_started(other, other_config), self.config.entropy_tuning
+        parameter = state["networks"]["temperature"]["weights"]["parameter"]
+        alpha = float(losses.alpha_of(parameter, other_config.entropy_tuning.alpha_type))
+        temperature = self._temperature(alpha if entropy.learned and alpha > 0 else entropy.initial_alpha)
+        return state | {"networks": state["networks"] | temperature}
+
+    def _temperature(self, alpha: float) -> State:
+        parameter = losses.parameter_for(alpha, self.config.entropy_tuning.alpha_type)
+        return {"temperature": optim.trainable({"parameter": parameter})}

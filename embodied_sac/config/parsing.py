@@ -56,10 +56,14 @@ def unknown_key(key: str, root: Any) -> InputError:
     while (parent := key.rpartition(".")[0]) and parent not in known:
         key = parent
     name = key.rpartition(".")[2]
-    siblings = [other.rpartition(".")[2] for other in known if other.rpartition(".")[0] == parent]
+    siblings = {other.rpartition(".")[2] for other in known if other.rpartition(".")[0] == parent}
     elsewhere = sorted(other for other in known if other.rpartition(".")[2] == name and ".hints." not in other)
-    if key in known:
-        advice = f"It does not apply to the chosen {key.partition('.')[0]}."
+    if key in known and "." in key:
+        group, _, inner = key.partition(".")
+        owners = [section for section in _alternatives(get_type_hints(root)[group]) if inner in keys_of(section)]
+        choices = " or ".join(choice for section in owners for choice in _tag(section)[1])
+        advice = f"It does not apply to the chosen {group}, and can be deleted."
+        advice += f" It applies where {group}.{_tag(owners[0])[0]} is {choices}."
     elif elsewhere:
         advice = f"Did you mean {' or '.join(elsewhere)}?"
     else:
@@ -113,10 +117,14 @@ def _convert(hint: Any, value: Any, key: str) -> Any:
     raise _Misfit
 
 
+def _tag(section: Any) -> tuple[str, tuple[str, ...]]:
+    """Alternative sections are told apart by their first field, a Literal: its name, and its choices."""
+    name, hint = next(iter(get_type_hints(section).items()))
+    return name, get_args(hint)
+
+
 def _tagged(sections: tuple[Any, ...], plain: Mapping[str, Any], key: str) -> Any:
-    """Alternative sections are told apart by their first field, a Literal."""
-    tag = next(iter(get_type_hints(sections[0])))
-    by_tag = {choice: section for section in sections for choice in get_args(get_type_hints(section)[tag])}
+    tag, by_tag = _tag(sections[0])[0], {choice: section for section in sections for choice in _tag(section)[1]}
     return by_tag[_field(Literal[tuple(by_tag)], plain.get(tag), f"{key}.{tag}")]
 
 

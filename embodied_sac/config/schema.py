@@ -1,45 +1,30 @@
 """Every key's type and range, and the combinations that are refused. `docs/config.md` says what they mean."""
 
-import re
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any, Literal
 
+from embodied_sac.config.algorithms import (
+    ActorCriticConfig,
+    DdpgConfig,
+    EvolutionConfig,
+    ModelHints,
+    OffPolicyConfig,
+    SacConfig,
+)
 from embodied_sac.config.parsing import Rule
-from embodied_sac.errors import InputError
-
-Count = Annotated[int, Rule("a whole number, 1 or more", lambda n: n >= 1)]
-Natural = Annotated[int, Rule("a whole number, 0 or more", lambda n: n >= 0)]
-Positive = Annotated[float, Rule("a number above 0", lambda x: x > 0)]
-NonNegative = Annotated[float, Rule("a number, 0 or more", lambda x: x >= 0)]
-Fraction = Annotated[float, Rule("a number from 0 to 1", lambda x: 0 <= x <= 1)]
-BelowOne = Annotated[float, Rule("a number from 0 up to, but not, 1", lambda x: 0 <= x < 1)]
-Widths = Annotated[tuple[Count, ...], Rule("a list of one or more layer widths, such as [256,256]", bool)]
-Names = Annotated[tuple[str, ...], Rule("a list of one or more names", bool)]
-ModuleSpec = Annotated[
-    dict[str, Any],
-    Rule(
-        "empty, or a _target_ with its arguments, and optionally _weights_ (a file) and _frozen_ (true or false)",
-        lambda spec: (
-            not spec
-            or (
-                isinstance(spec.get("_target_"), str)
-                and isinstance(spec.get("_weights_"), str | None)
-                and isinstance(spec.get("_frozen_", False), bool)
-            )
-        ),
-    ),
-]
-Aggregate = Literal["min", "mean"]
-Auto = Literal["auto"]
-Device = Annotated[
-    str,
-    Rule("one of auto, cpu, cuda, cuda:N", re.compile(r"auto|cpu|cuda(:\d+)?").fullmatch),
-]
-
-
-def require(condition: object, message: str) -> None:
-    if not condition:
-        raise InputError(message)
+from embodied_sac.config.values import (
+    Auto,
+    Count,
+    Device,
+    Fraction,
+    ModuleSpec,
+    Names,
+    Natural,
+    NonNegative,
+    Positive,
+    Widths,
+)
+from embodied_sac.errors import require
 
 
 @dataclass(frozen=True)
@@ -52,6 +37,7 @@ class EnvHints:
     replay_steps: Count
     gamma: Fraction
     hindsight_ratio: Fraction
+    free_running: bool
 
 
 @dataclass(frozen=True)
@@ -73,6 +59,7 @@ class EnvConfig:
     batched: Literal["gymnasium", "envpool", "maniskill"] | None
     processes: Natural
     simulator: Auto | bool
+    eval_in_place: bool
     hints: EnvHints
 
     def __post_init__(self) -> None:
@@ -82,6 +69,10 @@ class EnvConfig:
                 f"env.wrappers holds {wrapper!r}, but each item needs a _target_, as in "
                 "{_target_: gymnasium.wrappers.ClipReward, max_reward: 1}.",
             )
+        require(
+            self.simulator is False or not self.eval_in_place,
+            "env.eval_in_place is for real robots, and needs env.simulator=false. A simulator has envs for evaluation.",
+        )
         require(self.pixels or not self.cameras, "env.cameras has no effect without env.pixels=true.")
         require(
             self.processes <= self.num_envs,
@@ -95,19 +86,6 @@ class EnvConfig:
     @property
     def round_steps(self) -> int:
         return self.round_transitions * self.action_repeat
-
-
-@dataclass(frozen=True)
-class ModelHints:
-    """What an algorithm asks of the model."""
-
-    hidden_sizes: Widths
-    activation: Literal["relu", "tanh", "silu", "elu"]
-    num_q_heads: Count
-    critic_hidden_sizes: Widths | None
-    critic_layer_norm: bool
-    critic_dropout: BelowOne
-    normalize_observations: bool
 
 
 @dataclass(frozen=True)
@@ -133,105 +111,6 @@ class ModelConfig(ModelHints):
 
 
 @dataclass(frozen=True)
-class OptimConfig:
-    lr: NonNegative
-    lr_scheduler: Literal["torch_constant", "constant", "torch_cosine", "cosine"]
-    clip_grad: Positive | None
-    beta1: BelowOne
-
-
-@dataclass(frozen=True)
-class EntropyConfig:
-    alpha_type: Literal["softplus", "exp", "fixed_alpha", "fixed"]
-    initial_alpha: NonNegative
-    target_entropy: float | None
-    target_entropy_per_action: float
-    optim: OptimConfig
-
-    def __post_init__(self) -> None:
-        require(
-            self.initial_alpha > 0 or not self.learned,
-            f"algorithm.entropy_tuning.initial_alpha is 0, which alpha_type={self.alpha_type} cannot reach. "
-            "Give a number above 0, or use alpha_type=fixed_alpha.",
-        )
-
-    @property
-    def learned(self) -> bool:
-        return self.alpha_type in ("softplus", "exp")
-
-
-@dataclass(frozen=True)
-class ReplayConfig:
-    sample_window_size: Natural
-    min_buffer_size: Natural
-    enable_cache: bool
-    cache_size: Natural
-    cache_bytes: Natural
-    auto_save: bool
-    max_disk_bytes: Count | None
-    load_path: str | None
-
-    def __post_init__(self) -> None:
-        key = "algorithm.replay_buffer"
-        require(
-            self.enable_cache or self.auto_save,
-            f"{key}.enable_cache and auto_save are both false, so trajectories would be kept nowhere. Set one to true.",
-        )
-        require(
-            self.max_disk_bytes is None or (self.auto_save and self.sample_window_size),
-            f"{key}.max_disk_bytes drops saved data outside the window: it needs auto_save=true and a "
-            "sample_window_size above 0.",
-        )
-
-
-@dataclass(frozen=True)
-class DemoConfig:
-    load_path: str | None
-    ratio: Fraction
-    sample_window_size: Natural
-    min_buffer_size: Natural
-    enable_cache: bool
-    cache_size: Natural | None
-    cache_bytes: Natural
-    auto_save: bool
-
-
-@dataclass(frozen=True)
-class HindsightConfig:
-    ratio: Fraction
-
-
-@dataclass(frozen=True)
-class SacConfig:
-    loss_type: Literal["embodied_sac"]
-    adv_type: Literal["embodied_sac"]
-    loss_agg_func: Literal["token-mean", "seq-mean-token-mean", "seq-mean-token-sum"]
-    group_size: Count
-    update_epoch: Count
-    batch_size: Count
-    random_steps: Natural
-    gamma: Fraction
-    n_step: Count
-    bootstrap_type: Literal["standard", "always"]
-    backup_entropy: bool
-    normalize_rewards: bool
-    agg_q: Aggregate
-    actor_agg_q: Aggregate | None
-    critic_subsample_size: Count | None
-    critic_actor_ratio: Count
-    q_head_type: Literal["default", "crossq"]
-    tau: Annotated[float, Rule("a number above 0, at most 1", lambda x: 0 < x <= 1)]
-    target_update_freq: Count
-    actor_optim: OptimConfig
-    critic_optim: OptimConfig
-    entropy_tuning: EntropyConfig
-    replay_buffer: ReplayConfig
-    demo_buffer: DemoConfig
-    hindsight: HindsightConfig
-    hints: ModelHints
-
-
-@dataclass(frozen=True)
 class RunnerConfig:
     total_steps: Count
     eval_interval: Natural
@@ -243,8 +122,34 @@ class RunnerConfig:
 
 
 @dataclass(frozen=True)
-class NoLoggerConfig:
-    backend: Literal["none"]
+class InlineConfig:
+    placement: Literal["inline"]
+
+
+@dataclass(frozen=True)
+class ProcessConfig:
+    placement: Literal["process"]
+    num_workers: Count
+    policy_lag: Natural
+    free_running: bool
+    queue_size: Count
+
+
+@dataclass(frozen=True)
+class RayConfig:
+    placement: Literal["ray"]
+    num_workers: Count
+    policy_lag: Natural
+    free_running: bool
+    queue_size: Count
+    address: str | None
+    cpus_per_worker: NonNegative
+    start_seconds: Positive
+
+
+@dataclass(frozen=True)
+class PlainLoggerConfig:
+    backend: Literal["none", "tensorboard"]
 
 
 @dataclass(frozen=True)
@@ -267,30 +172,79 @@ class Config:
     compile: Auto | bool
     threads: Auto | Count
     env: EnvConfig
-    algorithm: SacConfig
+    algorithm: SacConfig | DdpgConfig | ActorCriticConfig | EvolutionConfig
     model: ModelConfig
     runner: RunnerConfig
-    logger: WandbConfig | NoLoggerConfig
+    collector: InlineConfig | ProcessConfig | RayConfig
+    logger: WandbConfig | PlainLoggerConfig
 
     def __post_init__(self) -> None:
+        envs, groups = self.env.num_envs, self.algorithm.group_size
+        require(
+            envs % 2 == 0 or not isinstance(self.algorithm, EvolutionConfig),
+            f"env.num_envs is {envs}, but evolution needs an even number: each env plays one of a mirrored pair.",
+        )
+        require(envs % groups == 0, f"algorithm.group_size is {groups}, but must divide env.num_envs, {envs}.")
+        self._check_model()
+        self._check_collector()
+
+    @property
+    def off_policy(self) -> OffPolicyConfig | None:
+        """The algorithm, if it learns from a replay buffer."""
+        return self.algorithm if isinstance(self.algorithm, OffPolicyConfig) else None
+
+    @property
+    def remote(self) -> ProcessConfig | RayConfig | None:
+        """The collector, if it is outside the learner's process."""
+        return None if isinstance(self.collector, InlineConfig) else self.collector
+
+    @property
+    def asynchronous(self) -> bool:
+        return isinstance(self.algorithm, ActorCriticConfig) and self.algorithm.asynchronous
+
+    def _check_model(self) -> None:
         algorithm, model = self.algorithm, self.model
+        if isinstance(algorithm, OffPolicyConfig):
+            require(
+                (algorithm.critic_subsample_size or 0) <= model.num_q_heads,
+                f"algorithm.critic_subsample_size is {algorithm.critic_subsample_size}, "
+                f"but must be at most model.num_q_heads, {model.num_q_heads}.",
+            )
+        else:
+            neutral: dict[str, Any] = {"num_q_heads": 1, "critic_dropout": 0.0}
+            if algorithm.whole_episodes:
+                neutral |= {"critic_hidden_sizes": None, "critic_layer_norm": False, "critic": {}}
+            for key, value in neutral.items():
+                require(
+                    getattr(model, key) == value,
+                    f"model.{key} has no use with loss_type {algorithm.loss_type} and adv_type {algorithm.adv_type}. "
+                    "Delete it, or use algorithm=sac or ddpg.",
+                )
+        if isinstance(algorithm, SacConfig) and algorithm.q_head_type == "crossq":
+            require(
+                not model.critic_layer_norm and algorithm.batch_size > 1,
+                "algorithm.q_head_type=crossq normalises over the batch: it needs model.critic_layer_norm=false and an "
+                "algorithm.batch_size above 1.",
+            )
+            require(
+                not model.critic,
+                "algorithm.q_head_type=crossq needs the built-in critics' batch renormalisation, not model.critic.",
+            )
+
+    def _check_collector(self) -> None:
+        if not (remote := self.remote):
+            require(not self.asynchronous, "algorithm.asynchronous needs workers: say collector=process, or ray.")
+            return
         require(
-            self.env.num_envs % algorithm.group_size == 0,
-            f"algorithm.group_size is {algorithm.group_size}, but must divide env.num_envs, {self.env.num_envs}.",
+            remote.num_workers <= self.env.num_envs,
+            f"collector.num_workers is {remote.num_workers}, but must be at most env.num_envs, {self.env.num_envs}: "
+            "that counts the envs of all workers together.",
         )
+        require(not self.env.processes, "env.processes is for collector=inline. Use collector.num_workers instead.")
         require(
-            (algorithm.critic_subsample_size or 0) <= model.num_q_heads,
-            f"algorithm.critic_subsample_size is {algorithm.critic_subsample_size}, "
-            f"but must be at most model.num_q_heads, {model.num_q_heads}.",
-        )
-        require(
-            algorithm.q_head_type != "crossq" or (not model.critic_layer_norm and algorithm.batch_size > 1),
-            "algorithm.q_head_type=crossq normalises over the batch: it needs model.critic_layer_norm=false and an "
-            "algorithm.batch_size above 1.",
-        )
-        require(
-            algorithm.q_head_type != "crossq" or not model.critic,
-            "algorithm.q_head_type=crossq needs the batch renormalisation of the built-in critics, not model.critic.",
+            self.off_policy or not (remote.policy_lag or remote.free_running),
+            f"loss_type {self.algorithm.loss_type} learns only from its current policy. Say collector.policy_lag=0 "
+            "and collector.free_running=false, or use algorithm=sac or ddpg.",
         )
 
     def to_plain(self) -> dict[str, Any]:

@@ -7,9 +7,9 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from embodied_sac.config.schema import require
 from embodied_sac.datasets import hdf5
 from embodied_sac.datasets.source import Source, piece, piece_length
+from embodied_sac.errors import require
 from embodied_sac.spaces import Part, Spaces
 from embodied_sac.trajectory import Trajectory
 

@@ -3,10 +3,9 @@
 import re
 from pathlib import Path
 
-from embodied_sac.config.schema import require
 from embodied_sac.datasets import d4rl, minari
 from embodied_sac.datasets.source import require_fits
-from embodied_sac.errors import InputError
+from embodied_sac.errors import InputError, require
 from embodied_sac.files import new_folder
 from embodied_sac.replay.buffer import TrajectoryReplayBuffer
 from embodied_sac.replay.maintenance import holding, new_buffer

@@ -8,8 +8,7 @@ from typing import Any
 
 import h5py
 
-from embodied_sac.config.schema import require
-from embodied_sac.errors import InputError
+from embodied_sac.errors import InputError, require
 from embodied_sac.files import readable_size
 
 LARGEST_FILE = 10**12

@@ -13,10 +13,9 @@ import h5py
 import numpy as np
 from PIL import Image
 
-from embodied_sac.config.schema import require
 from embodied_sac.datasets import hdf5
 from embodied_sac.datasets.source import Source, piece, piece_length
-from embodied_sac.errors import InputError
+from embodied_sac.errors import InputError, require
 from embodied_sac.replay.buffer import TrajectoryReplayBuffer
 from embodied_sac.spaces import Part, Spaces
 from embodied_sac.trajectory import Trajectory

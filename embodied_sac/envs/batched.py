@@ -9,11 +9,11 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
-from embodied_sac.config.schema import EnvConfig, require
+from embodied_sac.config.schema import EnvConfig
 from embodied_sac.envs.describing import SIMULATOR_PACKAGES, Facts, is_simulator, package, spaces_of
-from embodied_sac.envs.fleet import Fleet, Outcome, as_success
+from embodied_sac.envs.fleet import TAKEOVER, Fleet, Outcome, as_success
 from embodied_sac.envs.making import find_spec, required_id
-from embodied_sac.errors import InputError, RunError, suggest
+from embodied_sac.errors import InputError, RunError, require, suggest
 from embodied_sac.imports import from_extra
 from embodied_sac.spaces import Observation, copy_observation, named_parts
 
@@ -104,6 +104,8 @@ class BatchedFleet(Fleet):
 
             sent = torch.as_tensor(sent, device=self._like.device)  # type: ignore[assignment]
         observation, *results, info = self._env.step(sent)
+        if TAKEOVER in info:
+            raise RunError(f"{self.names[0]} reports {TAKEOVER}, which is followed only for envs that are not batched.")
         reward, terminated, truncated = (_numpy(result).reshape(len(self)) for result in results)
         ended = np.logical_or(terminated, truncated)
         self._look(observation, self._latest)
@@ -118,7 +120,9 @@ class BatchedFleet(Fleet):
         self._restarted = ended if self._mode is AutoresetMode.SAME_STEP else self._ended
         self._ended = ended
         flags = terminated[which] != 0, truncated[which] != 0
-        return Outcome(actions, reward[which].astype(float), *flags, success[which], np.zeros(len(which), bool))
+        return Outcome(
+            actions.astype(np.float32), reward[which].astype(float), *flags, success[which], np.zeros(len(which), bool)
+        )
 
     def _take_finals(self, info: Mapping[str, Any], ended: np.ndarray) -> None:
         finals = info.get("final_obs", info.get("final_observation"))

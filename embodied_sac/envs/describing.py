@@ -6,8 +6,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from embodied_sac.config.schema import EnvConfig, require
-from embodied_sac.errors import InputError, suggest
+from embodied_sac.config.schema import EnvConfig
+from embodied_sac.errors import InputError, require, suggest
 from embodied_sac.spaces import Part, Spaces, named_parts
 
 SIMULATOR_PACKAGES = ("embodied_sac", "gymnasium", "gymnasium_robotics", "shimmy", "mani_skill", "envpool")

@@ -17,6 +17,7 @@ from embodied_sac.spaces import Observation, copy_observation
 RESET = ("observation", "info")
 STEP = ("observation", "reward", "terminated", "truncated", "info")
 LARGEST = 3e38
+TAKEOVER = "intervene_action"
 
 
 class Outcome(NamedTuple):
@@ -115,6 +116,8 @@ class LocalFleet(Fleet):
         for row, n in enumerate(which.tolist()):
             action = sent[row].item() if self.facts.spaces.discrete else sent[row, ...]
             _, reward, terminated, truncated, info = self._take(n, self.envs[n].step(action), STEP)
+            if info and (taken_over := info.get(TAKEOVER)) is not None:
+                executed[row], intervened[row] = self._executed(n, taken_over), True
             success = info.get("is_success", info.get("success")) if info else None
             rows.append(
                 (
@@ -137,6 +140,14 @@ class LocalFleet(Fleet):
         except ValueError as error:
             raise self._fault(n, str(error)) from None
         return result
+
+    def _executed(self, n: int, value: Any) -> np.ndarray:
+        spaces = self.facts.spaces
+        with suppress(TypeError, ValueError):
+            action = np.asarray(value, np.float32).reshape(1, *spaces.action_shape)
+            if np.isfinite(action).all() and not spaces.outside_bounds(action).any():
+                return action[0]
+        raise self._fault(n, f"the {TAKEOVER} {value}", f", which is not one of its actions ({spaces})")
 
     def _number(self, n: int, value: Any, field: str) -> float:
         if type(value) in (float, bool, np.float64):

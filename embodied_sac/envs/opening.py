@@ -9,13 +9,14 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
-from embodied_sac.config.schema import EnvConfig, require
+from embodied_sac.config.schema import EnvConfig
 from embodied_sac.envs.batched import BatchedFleet, make_batched
 from embodied_sac.envs.describing import describe
 from embodied_sac.envs.fleet import Fleet, LocalFleet
 from embodied_sac.envs.making import MakeEnv, arguments, dressed, maker, with_wrappers
 from embodied_sac.envs.pixels import choose_gl
 from embodied_sac.envs.subprocesses import SubprocessFleet
+from embodied_sac.errors import require
 
 
 class Opener:
@@ -26,14 +27,22 @@ class Opener:
         self._config, self._make = config, None if config.batched else maker(config, make_env)
         self._opened: list[Any] = []
 
-    def fleet(self, size: int, seed: int, evaluation: bool = False) -> Fleet:
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_opened": []}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if self._config.pixels:
+            choose_gl()
+
+    def fleet(self, size: int, seed: int, evaluation: bool = False, first: int = 0) -> Fleet:
         """`seed` is for simulators that are seeded as they are made. A vector env from `make_env` has its own size."""
         config, kind = self._config, "evaluation env" if evaluation else "env"
-        names = [f"{kind} {n} ({config.id or 'make_env'})" for n in range(size)]
+        names = [f"{kind} {n} ({config.id or 'make_env'})" for n in range(first, first + size)]
         if config.batched:
             with arguments(config, evaluation) as kwargs:
                 env = make_batched(config, size, seed, kwargs)
-            return self._batched(env, evaluation)
+            return self._batched(env, evaluation, size)
         if config.processes:
             remote = Opener(replace(config, processes=0), self._make)
             return SubprocessFleet(partial(remote._local, evaluation), names, min(size, config.processes))
@@ -41,7 +50,7 @@ class Opener:
 
     def _local(self, evaluation: bool, names: Sequence[str]) -> Fleet:
         if isinstance(first := self._made(evaluation), VectorEnv):
-            return self._batched(first, evaluation)
+            return self._batched(first, evaluation, len(names))
         with ExitStack() as stack:
             envs = [stack.enter_context(dressed(first, self._config))]
             facts = describe(self._config, envs[0])
@@ -64,12 +73,13 @@ class Opener:
         self._opened.append(env.unwrapped)
         return env
 
-    def _batched(self, env: VectorEnv, evaluation: bool) -> Fleet:
+    def _batched(self, env: VectorEnv, evaluation: bool, size: int) -> Fleet:
         config, kind = self._config, "evaluation env" if evaluation else "env"
         try:
             require(
-                evaluation or env.num_envs == config.num_envs,
-                f"make_env returned a batch of {env.num_envs} envs: say env.num_envs={env.num_envs}.",
+                evaluation or env.num_envs == size,
+                f"make_env returned a batch of {env.num_envs} envs: say "
+                f"env.num_envs={env.num_envs * config.num_envs // size}.",
             )
             names = [f"{kind} {n} ({config.id or 'make_env'})" for n in range(env.num_envs)]
             return BatchedFleet(config, names, with_wrappers(env, config, VectorEnv))

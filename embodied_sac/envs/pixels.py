@@ -11,8 +11,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from embodied_sac.config.schema import require
-from embodied_sac.errors import InputError
+from embodied_sac.errors import InputError, require
 
 INSTALL = (
     "On Debian or Ubuntu: apt install libosmesa6 (for a CPU), or libegl1 and your GPU's driver. "

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from embodied_sac.config.schema import require
 from embodied_sac.envs.describing import Facts
 from embodied_sac.envs.fleet import Fleet, Outcome
+from embodied_sac.errors import require
 from embodied_sac.processes import Child
 from embodied_sac.spaces import Observation
 
@@ -40,7 +40,7 @@ class SubprocessFleet(Fleet):
 
     def close(self) -> None:
         for child in self._children:
-            child.connection.close()
+            child.hang_up()
         self._stack.close()
 
     def _reset(self, seeds: Mapping[int, int]) -> list[int]:

@@ -4,6 +4,8 @@ from typing import Any
 
 import gymnasium as gym
 
+from embodied_sac.envs.fleet import TAKEOVER
+
 
 class IgnoreTerminations(gym.Wrapper):
     """An episode goes on to its time limit."""
@@ -14,7 +16,8 @@ class IgnoreTerminations(gym.Wrapper):
 
 
 class ActionRepeat(gym.Wrapper):
-    """Holds an action for several steps, or to the episode's end, and sums their rewards."""
+    """Holds an action for several steps, or to the episode's end, and sums their rewards. Of a person's
+    actions in them, the last one counts."""
 
     def __init__(self, env: gym.Env, times: int) -> None:
         super().__init__(env)
@@ -22,9 +25,12 @@ class ActionRepeat(gym.Wrapper):
 
     def step(self, action: Any) -> Any:
         total: Any = 0.0
+        takeover = {}
         for _ in range(self._times):
             observation, reward, terminated, truncated, info = self.env.step(action)
             total += reward
+            if info and info.get(TAKEOVER) is not None:
+                takeover = {TAKEOVER: info[TAKEOVER]}
             if terminated or truncated:
                 break
-        return observation, total, terminated, truncated, info
+        return observation, total, terminated, truncated, {**(info or {}), **takeover}

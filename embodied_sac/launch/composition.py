@@ -31,7 +31,9 @@ from embodied_sac.launch.rlinf import refuse_rlinf_keys
 PACKAGE = "embodied_sac.conf"
 USER = "command-line"
 DEFAULT_TASK = ("pendulum", "Pendulum-v1")
-GROUPS = ("env", "algorithm", "model", "logger")
+GROUPS = ("env", "algorithm", "model", "collector", "logger")
+PLAIN_PRESETS = ("gym", "sac", "mlp")
+"""They only hold the defaults, which are there to be changed."""
 FREE_FORM = ("env.kwargs", "env.eval_kwargs", "model.encoder.", "model.actor.", "model.critic.")
 PATH_KEYS = (
     "run_dir",
@@ -42,7 +44,13 @@ PATH_KEYS = (
     "model.actor._weights_",
     "model.critic._weights_",
 )
-PLUGIN_EXTRAS = {"joblib": "joblib", "submitit_local": "submitit", "submitit_slurm": "submitit", "optuna": "optuna"}
+PLUGIN_EXTRAS = {
+    "ray": "ray-launcher",
+    "joblib": "joblib",
+    "submitit_local": "submitit",
+    "submitit_slurm": "submitit",
+    "optuna": "optuna",
+}
 
 
 def prepare_hydra() -> None:
@@ -146,14 +154,13 @@ class Composer:
             if group not in GROUPS or override.is_sweep_override() or not isinstance(override.value(), str):
                 continue
             preset = self.loader.repository.load_config(f"{group}/{override.value()}")
-            # A preset that builds on no other only holds the defaults, which are there to be changed.
-            if preset is None or not (preset.defaults_list or group == "logger"):
+            if preset is None or override.value() in PLAIN_PRESETS:
                 continue
             prefix = "" if preset.header["package"] == "_global_" else f"{group}."
             for key, wanted in flatten(OmegaConf.to_container(preset.config), prefix).items():  # type: ignore[arg-type]
                 taker = key.replace("algorithm.hints.", "model.")
                 undone = [key] if final.get(key, wanted) != wanted else []
-                if taker != key and final.get(taker) not in (wanted, f"${{{key}}}"):
+                if taker != key and final.get(taker, wanted) not in (wanted, f"${{{key}}}"):
                     undone.append(taker)
                 for name in undone:
                     if not any(f"{name}.".startswith(f"{given}.") for given in named if given not in GROUPS):
@@ -276,6 +283,8 @@ def _as_input_errors() -> Iterator[None]:
     except OverrideParseException as error:
         raise InputError(f"Cannot read the override {error.override}: {str(error).splitlines()[0]}") from error
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeDecodeError) as error:
+        if (refused := re.match(r"Could not override '(\S+)'", str(error))) and refused[1] in keys_of(Config):
+            raise unknown_key(refused[1], Config) from error
         text = str(error).partition("Config search path:")[0].strip()
         cause = f"\n{error.__cause__}" if isinstance(error, HydraException) and error.__cause__ else ""
         raise InputError(re.sub(r"\n\s*(object|reference)_type=.*", "", text + cause)) from error

@@ -22,9 +22,19 @@ def trajectories_for(transitions: int, num_envs: int, rollout_steps: int) -> int
     return -(-transitions // (num_envs * rollout_steps))
 
 
+def envs_for(wanted: int, workers: int) -> int:
+    """At least that many, and the same number for each worker."""
+    return -(-wanted // workers) * workers
+
+
+def times(count: Any, factor: Any) -> Any:
+    return count * factor if type(count) in (int, float) and type(factor) is int else count
+
+
 def register_resolvers() -> None:
-    for function in (rollout_for, updates_for, trajectories_for):
+    for function in (rollout_for, updates_for, trajectories_for, envs_for):
         OmegaConf.register_new_resolver(function.__name__, _on_counts(function), replace=True)
+    OmegaConf.register_new_resolver("times", times, replace=True)
     OmegaConf.register_new_resolver("unless_set", lambda key, usual, other: other if key else usual, replace=True)
 
 

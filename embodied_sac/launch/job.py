@@ -12,8 +12,8 @@ from hydra.core.utils import JobStatus, run_job
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig
 
-from embodied_sac.config.schema import Config, require
-from embodied_sac.errors import RunError
+from embodied_sac.config.schema import Config
+from embodied_sac.errors import RunError, require
 from embodied_sac.launch.composition import Composer, output_dir, resolve, with_overrides
 from embodied_sac.training.display import Display
 from embodied_sac.training.folder import RunFolder, differences
@@ -29,6 +29,9 @@ CHANGEABLE = (
     "algorithm.replay_buffer.cache_bytes",
     "algorithm.replay_buffer.max_disk_bytes",
     "env.processes",
+    "collector.address",
+    "collector.cpus_per_worker",
+    "collector.start_seconds",
     "logger.mode",
     "device",
     "precision",

@@ -53,7 +53,7 @@ MOVED = {f"env.train.{key}": ours for key, ours in ENV_KEYS.items()} | {
     "runner.logger.logger_backends": "logger",
 }
 UNUSED = (
-    *(f"algorithm.{key}" for key in ("kl_penalty", "kl_beta", "normalize_advantages", "reward_type", "logprob_type")),
+    *(f"algorithm.{key}" for key in ("kl_penalty", "kl_beta", "reward_type", "logprob_type")),
     *(f"algorithm.{key}" for key in ("entropy_type", "use_fixed_reset_state_ids", "target_update_type")),
     *(f"algorithm.{key}" for key in ("sampling_params", "length_params", "replay_buffer.trajectory_format")),
     *(f"env.{key}" for key in ("train", "eval", "group_name", "enable_offload")),

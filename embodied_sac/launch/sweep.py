@@ -8,7 +8,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -24,10 +24,11 @@ from hydra.core.utils import JobReturn, JobStatus
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 
+from embodied_sac.cluster import connected
 from embodied_sac.config.parsing import parse
-from embodied_sac.config.schema import Config, WandbConfig, require
+from embodied_sac.config.schema import Config, WandbConfig
 from embodied_sac.envs.making import find_spec
-from embodied_sac.errors import InputError, RunError, Stopped
+from embodied_sac.errors import InputError, RunError, Stopped, require
 from embodied_sac.files import require_writable
 from embodied_sac.launch import job
 from embodied_sac.launch.composition import Composer, output_dir, prepare_hydra, quoted, resolve
@@ -169,8 +170,9 @@ def _require_sources(config: Config) -> None:
     if config.env.batched in (None, "gymnasium"):
         find_spec(config.env)
     if not RunFolder(config.run_dir).has_run():
-        for path in filter(None, (config.algorithm.replay_buffer.load_path, config.algorithm.demo_buffer.load_path)):
-            find_buffer(Path(path))
+        if algorithm := config.off_policy:
+            for path in filter(None, (algorithm.replay_buffer.load_path, algorithm.demo_buffer.load_path)):
+                find_buffer(Path(path))
         if config.runner.init_from:
             RunFolder(config.runner.init_from).read()
 
@@ -252,7 +254,8 @@ def _supervised(
     previous = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
     context.callbacks.on_multirun_start(config=master, config_name=master.hydra.job.config_name)
     try:
-        yield stop_file
+        with _on_ray(master):
+            yield stop_file
     except (Exception, Stopped):
         if not received:
             raise
@@ -273,12 +276,20 @@ def _supervised(
         raise RunError(f"{len(left)} of {len(jobs)} jobs did not finish.{advice}")
 
 
+def _on_ray(master: DictConfig) -> AbstractContextManager[None]:
+    """Left to itself, Hydra's launcher would start a Ray that is open to the network."""
+    if _launcher(master) != "RayLauncher":
+        return nullcontext()
+    options: Any = OmegaConf.to_container(master.hydra.launcher.ray.init, resolve=True)
+    return connected(options.pop("address", None), "hydra.launcher.ray.init.address", **options)
+
+
 def _launcher(master: DictConfig) -> str:
     return str(master.hydra.launcher._target_).rpartition(".")[2]
 
 
 def _parallel_jobs(master: DictConfig, jobs: int) -> int:
-    """How many of `jobs` will share this machine's cores at once. Slurm gives each job cores of its own."""
+    """How many of `jobs` will share this machine's cores at once. Slurm and Ray give each job its own."""
     if _launcher(master) == "JoblibLauncher":
         workers = master.hydra.launcher.n_jobs
         return max(1, min(jobs, workers if workers > 0 else usable_cores() + 1 + workers))

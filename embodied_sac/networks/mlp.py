@@ -34,13 +34,16 @@ class MLP:
     renorm_warmup: int = 0
     dropout: float = 0.0
     hidden_dtype: torch.dtype = torch.float32
+    last_bound: float | None = None
+    """The last layer is drawn within this, if not like the others."""
 
     def initial(self, rng: np.random.Generator) -> tuple[Tensors, Tensors]:
         """Weights, and the running moments of batch renormalisation, which are empty without it."""
         weights = {}
         for layer, (fan_in, fan_out) in enumerate(pairwise((self.inputs, *self.hidden, self.outputs))):
+            bound = (layer == len(self.hidden) and self.last_bound) or 1 / math.sqrt(fan_in)
             for name, rows in (("weight", fan_in), ("bias", 1)):
-                values = rng.uniform(-1, 1, (self.members, rows, fan_out)) / math.sqrt(fan_in)
+                values = rng.uniform(-bound, bound, (self.members, rows, fan_out))
                 weights[f"{name}{layer}"] = torch.tensor(values, dtype=torch.float32)
         for place, width in self._normalised_widths().items():
             weights[f"gain{place}"] = torch.ones(self.members, 1, width)

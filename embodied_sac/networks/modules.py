@@ -9,8 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from embodied_sac.config.schema import require
-from embodied_sac.errors import InputError, in_a_line
+from embodied_sac.errors import InputError, in_a_line, require
 from embodied_sac.imports import imported
 from embodied_sac.networks.mlp import MLP, Tensors
 
@@ -22,11 +21,17 @@ class ModuleNetwork:
     members share and nothing changes. `key` is where the config names it."""
 
     def __init__(
-        self, spec: Mapping[str, Any], key: str, input_shape: tuple[int, ...], outputs: int, members: int = 1
+        self,
+        spec: Mapping[str, Any],
+        key: str,
+        input_shape: tuple[int, ...],
+        outputs: int,
+        members: int = 1,
+        last_bound: float | None = None,
     ) -> None:
         self._spec, self._key, self._input_shape, self.members = dict(spec), key, input_shape, members
         self._module, size = self._build(0)
-        self._head = MLP(size, (), outputs, "relu", members)
+        self._head = MLP(size, (), outputs, "relu", members, last_bound=last_bound)
 
     def __repr__(self) -> str:
         return f"{self._spec} {self._input_shape} {self._head}"
@@ -112,4 +117,4 @@ Network = MLP | ModuleNetwork
 
 def or_module(mlp: MLP, spec: Mapping[str, Any], key: str) -> Network:
     """The user's module in the place of `mlp`, if there is one."""
-    return ModuleNetwork(spec, key, (mlp.inputs,), mlp.outputs, mlp.members) if spec else mlp
+    return ModuleNetwork(spec, key, (mlp.inputs,), mlp.outputs, mlp.members, mlp.last_bound) if spec else mlp

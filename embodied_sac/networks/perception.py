@@ -10,9 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from embodied_sac.config.schema import ModelConfig, require
+from embodied_sac.config.schema import ModelConfig
 from embodied_sac.devices import moved
-from embodied_sac.errors import suggest
+from embodied_sac.errors import require, suggest
 from embodied_sac.networks.conv import ConvEncoder, shifted
 from embodied_sac.networks.mlp import Tensors
 from embodied_sac.networks.modules import ModuleNetwork

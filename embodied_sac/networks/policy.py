@@ -1,81 +1,69 @@
-"""The squashed Gaussian, and the maps between an env's units and the networks'."""
+"""A policy at one moment, and the map between an env's actions and the networks'."""
 
-import math
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from embodied_sac.devices import to_device
-from embodied_sac.networks.mlp import MLP, Tensors
+from embodied_sac.networks.heads import Head
+from embodied_sac.networks.mlp import Tensors
 from embodied_sac.networks.modules import Network
 from embodied_sac.networks.perception import Perception
 from embodied_sac.spaces import Observation, Spaces
 
-LOG_STD_RANGE = (-20.0, 2.0)
 
-
-def gaussian(output: Tensor) -> tuple[Tensor, Tensor]:
-    """The actor's output `[1, B, 2A]` as a mean and a log standard deviation, each `[B, A]`."""
-    mean, log_std = output.squeeze(0).chunk(2, dim=-1)
-    return mean, log_std.clamp(*LOG_STD_RANGE)
-
-
-def squashed_sample(mean: Tensor, log_std: Tensor, noise: Tensor) -> Tensor:
-    return torch.tanh(mean + log_std.exp() * noise)
-
-
-def squashed_log_prob(mean: Tensor, log_std: Tensor, noise: Tensor) -> Tensor:
-    """Log-density `[B]` of `squashed_sample`, in the `[-1, 1]` space."""
-    u = mean + log_std.exp() * noise
-    log_gaussian = -0.5 * noise.square() - log_std - 0.5 * math.log(2 * math.pi)
-    # log(1 - tanh(u)^2), in a form that stays finite where tanh saturates.
-    log_slope = 2 * (math.log(2) - u - F.softplus(-2 * u))
-    return (log_gaussian - log_slope).sum(-1)
-
-
-class ActionBounds:
-    """Between `[..., A]` in `[-1, 1]` and `[..., *shape]` in the env's units."""
+class ActionUnits:
+    """Between `[..., size]`, in `[-1, 1]` or one-hot, and `[..., *shape]` in the env's units."""
 
     def __init__(self, spaces: Spaces) -> None:
         self._shape = spaces.action_shape
-        self._low, self._high = np.array(spaces.action_low, np.float32), np.array(spaces.action_high, np.float32)
+        self._low, self._high = torch.tensor(spaces.action_low), torch.tensor(spaces.action_high)
         self._centre, self._radius = self._high / 2 + self._low / 2, self._high / 2 - self._low / 2
+        self._choices = torch.arange(int(self._low), int(self._high) + 1) if spaces.discrete else None
+        self.size = spaces.action_size if self._choices is None else len(self._choices)
 
-    def to_env(self, action: np.ndarray) -> np.ndarray:
+    def to_env(self, action: Tensor) -> Tensor:
+        if self._choices is not None:
+            return self._choices[action.argmax(-1)]
         # Rounding could otherwise step past a bound.
-        action = np.minimum(np.maximum(self._centre + self._radius * action, self._low), self._high)
+        action = (self._centre + self._radius * action).clamp(self._low, self._high)
         return action.reshape(*action.shape[:-1], *self._shape)
 
     def from_env(self, action: Tensor) -> Tensor:
+        if self._choices is not None:
+            return (action[..., None] == self._choices).float()
         action = action.reshape(*action.shape[: action.ndim - len(self._shape)], -1)
-        return (action - torch.from_numpy(self._centre)) / torch.from_numpy(np.where(self._radius, self._radius, 1))
+        return (action - self._centre) / self._radius.where(self._radius > 0, 1)
 
 
+@dataclass(frozen=True)
 class Actor:
-    """The policy at one moment, on the CPU and in fp32: observations `[N, ...]` in, actions in the env's units out.
+    """On the CPU and in fp32: observations `[N, ...]` in, actions in the env's units out.
 
     `tensors` has the network's `weights` and `statistics`, the `encoders` and what is `fixed` in them, and the
-    observations' `scaling`.
+    observations' `scaling`. Weights with N members are a population, of which each acts on its own row.
     """
 
-    def __init__(self, perception: Perception, network: Network, tensors: dict[str, Tensors], spaces: Spaces) -> None:
-        self.perception, self.spaces, self.bounds = perception, spaces, ActionBounds(spaces)
-        self.network = replace(network, hidden_dtype=torch.float32) if isinstance(network, MLP) else network
-        self.tensors = to_device(tensors, "cpu")
+    perception: Perception
+    network: Network
+    head: Head
+    spaces: Spaces
+    units: ActionUnits
+    tensors: dict[str, Tensors]
+    is_population: bool = False
 
-    def __call__(self, observation: Observation, rng: np.random.Generator | None = None) -> np.ndarray:
-        """Deterministic, unless given a generator to explore with."""
-        tensors, parts = self.tensors, {name: torch.from_numpy(part) for name, part in observation.items()}
+    def __call__(self, observation: Observation, noise: np.ndarray | None = None) -> np.ndarray:
+        """Deterministic, unless given noise `[N, A]` to explore with."""
         with torch.inference_mode():
-            x = self.perception(
-                tensors["encoders"], tensors["fixed"], self.perception.prepared(parts, tensors["scaling"])
-            )
-            mean, log_std = gaussian(self.network(tensors["weights"], tensors["statistics"], x))
-            if rng is None:
-                action = mean.tanh()
-            else:
-                action = squashed_sample(mean, log_std, torch.from_numpy(rng.standard_normal(mean.shape, np.float32)))
-        return self.bounds.to_env(action.numpy())
+            parts = {name: torch.from_numpy(part) for name, part in observation.items()}
+            return self.forward(parts, None if noise is None else torch.from_numpy(noise)).numpy()
+
+    def forward(self, observation: Mapping[str, Tensor], noise: Tensor | None = None) -> Tensor:
+        tensors = self.tensors
+        prepared = self.perception.prepared(observation, tensors["scaling"])
+        x = self.perception(tensors["encoders"], tensors["fixed"], prepared)
+        output = self.network(tensors["weights"], tensors["statistics"], x[:, None] if self.is_population else x)
+        output = output.flatten(0, 1)
+        return self.units.to_env(self.head.mode(output) if noise is None else self.head.sample(output, noise))

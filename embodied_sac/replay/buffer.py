@@ -20,6 +20,7 @@ from embodied_sac.spaces import Spaces, named_parts
 from embodied_sac.trajectory import Batch, Trajectory
 
 PIECE_BYTES = 4 << 20
+ROWS_AT_ONCE = 1 << 16
 
 
 class TrajectoryReplayBuffer:
@@ -70,6 +71,7 @@ class TrajectoryReplayBuffer:
         self._tables: dict[str, Table] = {}
         self._newest: Block | None = None
         self._window = (range(0), range(0))
+        self._takeovers, self._searched = np.zeros(0, np.int64), 0
         self._shards = tuple(survey(self.path).require_sound().shards)
         if self._shards:
             self._load()
@@ -164,10 +166,12 @@ class TrajectoryReplayBuffer:
         hindsight: Hindsight | None = None,
         rng: np.random.Generator | None = None,
         stop: int | None = None,
+        takeovers: bool = False,
     ) -> Batch:
         """Draw transitions uniformly, with replacement. With `stop`, draw as if only that many had been added.
 
-        With several `frames`, observations are `[..., frames, *shape]`, oldest first.
+        With several `frames`, observations are `[..., frames, *shape]`, oldest first. With `takeovers`, only steps at
+        which a person had taken over are drawn.
         """
         if min(n_step, frames) < 1:
             raise InputError(f"n_step and frames must be 1 or more, not {n_step} and {frames}.")
@@ -187,8 +191,25 @@ class TrajectoryReplayBuffer:
                 first = max(first, min(first + (frames - 1) * envs, rows.stop - envs))
             if self.device != "cpu" and self._mirror is None:
                 self._mirror = Mirror(self._tables["observations"], self.device)
-            numbers = rng.integers(first, rows.stop, batch_size)
+            if takeovers:
+                if not len(pool := self.takeovers(window.stop)):
+                    raise InputError(f"There is nothing to sample: nobody has taken over in {self.path}.")
+                numbers, rows = pool[rng.integers(len(pool), size=batch_size)], self._lasting_rows(window.stop)
+            else:
+                numbers = rng.integers(first, rows.stop, batch_size)
             return self._sampler(rows).transitions(numbers, n_step, gamma, frames, hindsight, rng)
+
+    def takeovers(self, stop: int) -> np.ndarray:
+        """The rows of the steps with `intervened` before the trajectory `stop`, also those that have left the window.
+        Where old data may be dropped, only the window's count."""
+        with self._mutex:
+            rows = self._lasting_rows(stop)
+            for first in range(max(self._searched, rows.start), rows.stop, ROWS_AT_ONCE):
+                self._searched = min(first + ROWS_AT_ONCE, rows.stop)
+                numbers = np.arange(first, self._searched)
+                if (found := self._tables["steps"].gather(numbers, "intervened")).any():
+                    self._takeovers = np.concatenate([self._takeovers, numbers[found]])
+            return self._takeovers[slice(*self._takeovers.searchsorted([rows.start, rows.stop]))]
 
     def episodes(self) -> Iterator[Iterator[Trajectory]]:
         """Each stored episode, by the order of their first steps, in consecutive pieces `[T, 1]` of a modest size."""
@@ -204,9 +225,9 @@ class TrajectoryReplayBuffer:
                     piece = as_trajectory(steps, sampler.observations.gather)
                 yield piece
 
-        for first in rows[:: 1 << 16]:
+        for first in rows[::ROWS_AT_ONCE]:
             with self._mutex:
-                found = sampler.episodes_from(np.arange(first, min(first + (1 << 16), rows.stop)))
+                found = sampler.episodes_from(np.arange(first, min(first + ROWS_AT_ONCE, rows.stop)))
             yield from map(pieces, found)
 
     def trajectory(self, number: int) -> Trajectory:
@@ -237,6 +258,10 @@ class TrajectoryReplayBuffer:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _lasting_rows(self, stop: int) -> range:
+        first = self.window(stop).start if self._max_disk_bytes or not self._auto_save else self.span.start
+        return range(self._first_step(first), self._first_step(stop))
 
     def _sampler(self, rows: range) -> Sampler:
         return Sampler(self._tables["steps"], self._tables["observations"], self._mirror, rows)

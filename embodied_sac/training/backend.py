@@ -2,7 +2,8 @@
 
 import torch
 
-from embodied_sac.config.schema import Config, require
+from embodied_sac.config.schema import Config
+from embodied_sac.errors import require
 from embodied_sac.machine import usable_cores
 from embodied_sac.networks.compiler import has_compiler
 from embodied_sac.networks.execution import Backend, has_native_bf16
@@ -14,22 +15,32 @@ MAX_AUTO_THREADS = 8
 
 def choose_backend(config: Config, earlier: Backend | None, parallel_jobs: int) -> tuple[Backend, str]:
     """An `auto` takes what it took in an `earlier` sitting, if this machine can. Also says why it compiles or not."""
-    if config.device == "auto":
+    # A learner without replay spends its time in the envs, and makes one small update a round.
+    is_light = not config.off_policy
+    if config.algorithm.loss_type == "evolution" or (is_light and config.device == "auto"):
+        device = "cpu"
+    elif config.device == "auto":
         device = earlier.device if earlier and _has_device(earlier.device) else "cuda" if _has_device("cuda") else "cpu"
     else:
         device = config.device
         require(_has_device(device), f"device is {device}, but torch sees {_usable_gpus()} usable CUDA devices.")
 
     precision: str = config.precision
-    if precision == "auto":
+    if config.algorithm.loss_type == "evolution" or (is_light and precision == "auto"):
+        precision = "fp32"
+    elif precision == "auto":
         precision = "bf16" if has_native_bf16(device) and (not earlier or earlier.precision == "bf16") else "fp32"
 
     threads = config.threads
     if threads == "auto":
-        share = max(1, min(usable_cores() // parallel_jobs, torch.get_num_threads(), MAX_AUTO_THREADS))
+        workers = config.remote.num_workers if config.remote and not getattr(config.remote, "address", None) else 0
+        spare = 1 if is_light else usable_cores() // parallel_jobs - workers
+        share = max(1, min(spare, torch.get_num_threads(), MAX_AUTO_THREADS))
         threads = earlier.threads if earlier and earlier.threads <= usable_cores() else share
 
-    updates = config.runner.total_steps * config.algorithm.update_epoch // config.env.round_steps
+    if not config.off_policy:
+        return Backend(device, precision, False, threads), "this learner is never compiled"
+    updates = config.runner.total_steps * config.off_policy.update_epoch // config.env.round_steps
     if config.compile != "auto":
         require(
             has_compiler() or not config.compile or earlier,

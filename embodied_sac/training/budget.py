@@ -2,14 +2,17 @@
 
 import math
 
-from embodied_sac.config.schema import Config, require
+from embodied_sac.config.schema import Config
+from embodied_sac.errors import require
 from embodied_sac.files import readable_size
 from embodied_sac.replay.layout import row_types
 from embodied_sac.spaces import Spaces
 
 
 def require_room(config: Config, spaces: Spaces) -> None:
-    replay, key = config.algorithm.replay_buffer, "algorithm.replay_buffer"
+    if not config.off_policy:
+        return
+    replay, key = config.off_policy.replay_buffer, "algorithm.replay_buffer"
     rounds = _rounds(config)
     window = min(replay.sample_window_size or rounds, rounds)
     size = window * _trajectory_bytes(config, spaces)
@@ -26,8 +29,12 @@ def require_room(config: Config, spaces: Spaces) -> None:
 
 
 def describe(config: Config, spaces: Spaces) -> list[str]:
-    env, algorithm, replay = config.env, config.algorithm, config.algorithm.replay_buffer
-    each = _trajectory_bytes(config, spaces)
+    env, algorithm = config.env, config.off_policy
+    if not algorithm:
+        length = "one episode" if config.algorithm.whole_episodes else f"{env.rollout_steps} steps"
+        updates = "an update for each worker's share" if config.asynchronous else "one update"
+        return [f"round    {env.num_envs} envs x {length}, then {updates}; no trajectory is stored", *_workers(config)]
+    replay, each = algorithm.replay_buffer, _trajectory_bytes(config, spaces)
 
     def amount(trajectories: int) -> str:
         transitions, size = trajectories * env.round_transitions, readable_size(trajectories * each)
@@ -40,6 +47,7 @@ def describe(config: Config, spaces: Spaces) -> list[str]:
         f"round    {env.num_envs} envs x {env.rollout_steps} steps, then {algorithm.update_epoch} updates: "
         f"{algorithm.update_epoch / env.round_transitions:.3g} updates per transition"
         + (f", which is {env.action_repeat} env steps" if env.action_repeat > 1 else ""),
+        *_workers(config),
         f"window   {amount(replay.sample_window_size) if replay.sample_window_size else 'everything'}; updates start "
         f"at {max(1, replay.min_buffer_size) * env.round_transitions:,} transitions",
         f"cache    {'up to ' + amount(cached) if replay.enable_cache else 'off'}",
@@ -49,13 +57,24 @@ def describe(config: Config, spaces: Spaces) -> list[str]:
 
 def surprises(config: Config, loaded: int) -> list[str]:
     """Settings that are allowed, but seldom meant. `loaded` trajectories precede the run's own."""
-    replay, key, lines = config.algorithm.replay_buffer, "algorithm.replay_buffer", []
+    if not config.off_policy:
+        return []
+    replay, key, lines = config.off_policy.replay_buffer, "algorithm.replay_buffer", []
     if loaded + _rounds(config) < replay.min_buffer_size:
         lines.append(f"This run only collects: it ends before {key}.min_buffer_size is reached.")
     wanted = min(config.env.hints.replay_steps, config.runner.total_steps // config.env.action_repeat)
     if 0 < replay.sample_window_size * config.env.round_transitions < wanted:
         lines.append(f"{key}.sample_window_size is below the {wanted:,} transitions that this task's preset keeps.")
     return lines
+
+
+def _workers(config: Config) -> list[str]:
+    if not (remote := config.remote):
+        return []
+    pace = f"with a policy lag of {remote.policy_lag}"
+    if remote.free_running:
+        pace = "running free, so a round gets its updates only if the learner has time"
+    return [f"workers  {remote.num_workers} by {remote.placement}, {pace}"]
 
 
 def _rounds(config: Config) -> int:

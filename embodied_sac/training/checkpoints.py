@@ -6,14 +6,16 @@ import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import torch
 
-from embodied_sac.algorithms.sac import State
+from embodied_sac.algorithms.learner import State
 from embodied_sac.collection.episodes import Episodes
 from embodied_sac.devices import to_device
 from embodied_sac.errors import InputError, require_format
 from embodied_sac.files import write_atomically
+from embodied_sac.trajectory import Trajectory
 
 FORMAT_VERSION = 1
 
@@ -25,6 +27,11 @@ class Checkpoint:
     trajectories: int
     """The number of the next trajectory."""
     env_steps: int = 0
+    lagging: tuple[dict[str, Any], ...] = ()
+    """The actor's `tensors` and the `updates` from before the latest rounds, if collection lags."""
+    trail: tuple[Trajectory, ...] = ()
+    """Without a buffer: the rounds since the oldest open episode began. Only the last has its observations."""
+    was_assisted: bool = False
     recent_returns: list[float] = field(default_factory=list)
     evaluation: dict[str, float] = field(default_factory=dict)
     evaluated_at: int | None = None
@@ -34,6 +41,7 @@ class Checkpoint:
     eval_seconds: float = 0.0
     learning_seconds: float = 0.0
     learning_steps: int = 0
+    collecting_seconds: float = 0.0
 
 
 class DamagedCheckpoint(InputError):
@@ -42,6 +50,7 @@ class DamagedCheckpoint(InputError):
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     plain = vars(checkpoint) | {"episodes": vars(checkpoint.episodes), "format_version": FORMAT_VERSION}
+    plain["trail"] = [vars(trajectory.map(torch.from_numpy)) for trajectory in checkpoint.trail]
     memory = io.BytesIO()
     torch.save(to_device(plain, "cpu"), memory)
     path.parent.mkdir(exist_ok=True)
@@ -61,7 +70,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
     except Exception as error:
         raise DamagedCheckpoint(f"{path} is missing or damaged ({error}).") from error
     require_format(version, FORMAT_VERSION, path)
-    return Checkpoint(**plain | {"episodes": Episodes(**plain["episodes"])})
+    trail = tuple(Trajectory(**columns).map(torch.Tensor.numpy) for columns in plain["trail"])
+    return Checkpoint(**plain | {"episodes": Episodes(**plain["episodes"]), "trail": trail})
 
 
 class Checkpoints:

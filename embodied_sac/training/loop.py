@@ -8,12 +8,12 @@ import shlex
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from statistics import fmean
+from typing import Any
 
-from embodied_sac.algorithms.learner import Learner, read_back
-from embodied_sac.algorithms.optim import learning_rate
-from embodied_sac.algorithms.sac import State
+from embodied_sac.algorithms.learner import Learner, State, read_back
+from embodied_sac.collection.episodes import Ended
+from embodied_sac.collection.evaluation import Played
 from embodied_sac.config.schema import Config
 from embodied_sac.errors import RunError
 from embodied_sac.networks.policy import Actor
@@ -24,6 +24,7 @@ from embodied_sac.training.experience import Experience
 from embodied_sac.training.metrics import MetricsFile, Row, WandbMirror
 from embodied_sac.training.replaying import Replay
 from embodied_sac.training.signals import StopRequests
+from embodied_sac.trajectory import Round
 
 RECENT_EPISODES = 10
 
@@ -36,11 +37,12 @@ class Diverged(RunError):
 class Loop:
     config: Config
     horizons: list[list[int]]
-    learner: Learner
+    simulator: bool
+    learner: Learner[Any]
     experience: Experience
     buffer: TrajectoryReplayBuffer
-    replay: Replay
-    evaluate: Callable[[Actor], dict[str, float]] | None
+    replay: Replay | None
+    evaluate: Callable[[Actor], Played] | None
     checkpoints: Checkpoints
     metrics: MetricsFile
     mirror: WandbMirror | None
@@ -53,6 +55,8 @@ class Loop:
     def run(self) -> None:
         runner = self.config.runner
         self._older: Checkpoint | None = None
+        self._is_owed = False
+        """A row of metrics fell due in a round that had no time for updates."""
         saved_at = self._timed_until = time.monotonic()
         while self.now.env_steps < runner.total_steps:
             self.stop.check()
@@ -80,77 +84,89 @@ class Loop:
             self.buffer.retain_from = min(self.buffer.window(oldest.trajectories).start, *oldest.episodes.began_in)
 
     def _round(self) -> None:
-        before, runner = self.now, self.config.runner
-        trajectory = self.experience.next(before, lambda: self.learner.actor(before.learner))
-        self.replay.check(trajectory)
-        episodes, ended = before.episodes.after(trajectory, before.trajectories)
-        state, measured = self._learn(self.learner.observe(before.learner, trajectory), before)
-        repeat = self.config.env.action_repeat
-        steps = trajectory.reward.size * repeat
+        before, runner, began = self.now, self.config.runner, self._timed_until
+        taken = self.experience.next(before)
+        collected_at, trajectory = time.monotonic(), taken.trajectory
+        episodes, ended = before.episodes.after(trajectory, before.trajectories, taken.first_env)
+        state, measured = self._learn(before, taken)
+        steps = int(trajectory.taken.sum()) * self.config.env.action_repeat
 
-        began, self._timed_until = self._timed_until, time.monotonic()
+        self._timed_until, is_timed = time.monotonic(), state["updates"] > 0
         now = replace(
             before,
             learner=state,
             episodes=episodes,
             trajectories=before.trajectories + 1,
             env_steps=before.env_steps + steps,
+            was_assisted=before.was_assisted or bool(trajectory.intervened.any()),
             recent_returns=[*before.recent_returns, *(episode.total_reward for episode in ended)][-RECENT_EPISODES:],
-            learning_seconds=before.learning_seconds + (self._timed_until - began if measured else 0),
-            learning_steps=before.learning_steps + (steps if measured else 0),
+            learning_seconds=before.learning_seconds + is_timed * (self._timed_until - began),
+            collecting_seconds=before.collecting_seconds + is_timed * (collected_at - began),
+            learning_steps=before.learning_steps + is_timed * steps,
         )
-        rows: list[Row] = [
-            {"env_steps": before.env_steps + offset * repeat, "train/return": total, "train/length": length * repeat}
-            | ({"train/success": success} if success >= 0 else {})
-            for offset, total, length, success in ended
-        ]
+        now = self.experience.noted(before, now, trajectory)
+        rows = [self._episode_row(before.env_steps, episode, now.was_assisted) for episode in ended]
 
         def passed(interval: int) -> bool:
             return now.env_steps // interval > before.env_steps // interval
 
-        if measured and (passed(runner.log_interval or 1) or now.env_steps >= runner.total_steps):
+        is_due = passed(runner.log_interval or 1) or now.env_steps >= runner.total_steps or self._is_owed
+        self._is_owed = is_due and taken.is_behind
+        if measured and is_due:
             rows.append(
                 {"env_steps": now.env_steps, "updates": state["updates"]}
                 | {f"train/{name}": value for name, value in measured.items()}
                 | {"time/steps_per_second": speed(now) or 0.0, "time/wall_seconds": self.wall_seconds()}
+                | {"time/collect_seconds": now.collecting_seconds}
+                | {"time/update_seconds": now.learning_seconds - now.collecting_seconds}
             )
         if runner.eval_interval and passed(runner.eval_interval):
             now, eval_rows = self._evaluated(now)
             rows += eval_rows
         self._commit(now, rows)
 
-    def _learn(self, state: State, before: Checkpoint) -> tuple[State, dict[str, float]]:
-        algorithm, stored = self.config.algorithm, before.trajectories + 1
-        if stored < algorithm.replay_buffer.min_buffer_size:
+    def _learn(self, before: Checkpoint, taken: Round) -> tuple[State, dict[str, float]]:
+        state, data = (
+            self.replay.take(before.learner, taken, before.trajectories) if self.replay else (before.learner, taken)
+        )
+        if data is None:
             return state, {}
-
         horizon = [length for start, length in self.horizons if start <= before.env_steps][-1]
         progress = before.env_steps / horizon
-        state, metrics = self.learner.learn(state, partial(self.replay.sample, stored), progress)
+        state, metrics = self.learner.learn(state, data, progress)
         measured, is_finite = read_back(state, metrics)
         broken = [name for name, value in measured.items() if not math.isfinite(value)]
         if broken or not is_finite:
+            keeping = f", and keep the data with algorithm.replay_buffer.load_path={shlex.quote(self.config.run_dir)}"
             raise Diverged(
                 f"The learner diverged after {before.env_steps:,} steps: {(broken or ['a weight'])[0]} is not finite. "
-                "The checkpoints and the buffer are untouched, and a resume would diverge again. Start a new run with "
-                "lower learning rates or algorithm.normalize_rewards=true, and keep the data with "
-                f"algorithm.replay_buffer.load_path={shlex.quote(self.config.run_dir)}"
+                "What is stored is untouched, and a resume would diverge again. Start a new run with lower learning "
+                f"rates or algorithm.normalize_rewards=true{keeping if self.replay else '.'}"
             )
-        return state, measured | {
-            "target_entropy": self.learner.target_entropy,
-            "critic_lr": learning_rate(algorithm.critic_optim, progress),
-            "actor_lr": learning_rate(algorithm.actor_optim, progress),
-        }
+        if self.config.remote:
+            measured["policy_age"] = before.learner["updates"] - float(taken.trajectory.policy_version[0].mean())
+        return state, measured | self.learner.settings(progress)
+
+    def _episode_row(self, env_steps: int, episode: Ended, was_assisted: bool) -> Row:
+        repeat = self.config.env.action_repeat
+        row = {"return": episode.total_reward, "length": episode.length * repeat}
+        if episode.success >= 0:
+            row["success"] = episode.success
+        if was_assisted or not self.simulator:
+            row["intervention_rate"] = episode.interventions / episode.length
+            if episode.success >= 0:
+                row["unassisted_success"] = int(episode.success and not episode.interventions)
+        return {"env_steps": env_steps + episode.offset * repeat} | {f"train/{name}": row[name] for name in row}
 
     def _evaluated(self, now: Checkpoint) -> tuple[Checkpoint, list[Row]]:
         if self.evaluate is None:
             return now, []
         began = time.monotonic()
-        scores = self.evaluate(self.learner.actor(now.learner))
+        scores = self.evaluate(self.learner.actor(now.learner)).scores()
         now = replace(now, evaluation=scores, evaluated_at=now.env_steps)
         if now.best_return is None or scores["return"] > now.best_return:
             now = replace(now, best_return=scores["return"])
-            write_checkpoint(self.checkpoints.best, now)
+            write_checkpoint(self.checkpoints.best, replace(now, trail=()))
         self._timed_until = time.monotonic()
         now = replace(now, eval_seconds=now.eval_seconds + self._timed_until - began)
         times = {"time/wall_seconds": self.wall_seconds(), "time/eval_seconds": now.eval_seconds}

@@ -4,13 +4,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from embodied_sac.algorithms.learner import Learner
-from embodied_sac.algorithms.sac import State
+from embodied_sac.algorithms.learner import Learner, State
 from embodied_sac.collection.episodes import Episodes
-from embodied_sac.config.schema import Config, require
-from embodied_sac.errors import InputError
+from embodied_sac.config.schema import Config
+from embodied_sac.errors import InputError, require
 from embodied_sac.replay.buffer import TrajectoryReplayBuffer
 from embodied_sac.replay.maintenance import require_fitting
 from embodied_sac.replay.store import Survey, adopt, damage_report, find_buffer, is_buffer, missing, survey
@@ -21,6 +20,7 @@ from embodied_sac.training.policy import chosen_checkpoint
 from embodied_sac.training.replaying import Replay
 
 MEANING_OF_WEIGHTS = (
+    "algorithm.loss_type",
     "env.frame_stack",
     "model.activation",
     "model.num_q_heads",
@@ -41,12 +41,12 @@ class Inheritance:
     weights: State | None
 
     @classmethod
-    def find(cls, config: Config, spaces: Spaces, learner: Learner) -> Self:
-        algorithm, data, demos = config.algorithm, None, None
-        if load_path := algorithm.replay_buffer.load_path:
+    def find(cls, config: Config, spaces: Spaces, learner: Learner[Any]) -> Self:
+        algorithm, data, demos = config.off_policy, None, None
+        if algorithm and (load_path := algorithm.replay_buffer.load_path):
             with _blamed_on("algorithm.replay_buffer.load_path"):
                 data = _usable(Path(load_path), spaces, may_have_more=False)
-        if load_path := algorithm.demo_buffer.load_path:
+        if algorithm and (load_path := algorithm.demo_buffer.load_path):
             with _blamed_on("algorithm.demo_buffer.load_path"):
                 demos = _usable(Path(load_path), spaces, may_have_more=True)
                 count, needed = len(demos.span), algorithm.demo_buffer.min_buffer_size
@@ -59,11 +59,12 @@ class Inheritance:
                 for key, (theirs, ours) in differences(source_config, config).items():
                     require(key not in MEANING_OF_WEIGHTS, f"Its model differs: {key} is {theirs} there, {ours} here.")
                 state = chosen_checkpoint(source, "final").learner
-                return cls(data, demos, learner.warm_started(state, source_config.algorithm.entropy_tuning.alpha_type))
+                return cls(data, demos, learner.warm_started(state, source_config.algorithm))
         return cls(data, demos, learner.initial_state() if _stores_weights(config) else None)
 
-    def copy_into(self, folder: RunFolder, auto_save: bool) -> None:
+    def copy_into(self, folder: RunFolder, config: Config) -> None:
         """A run that saves has a buffer from its start, if only an empty one, so that losing it whole is noticed."""
+        auto_save = config.off_policy and config.off_policy.replay_buffer.auto_save
         if (self.data or auto_save) and not folder.buffer.exists():
             adopt(self.data or Survey(folder.buffer), folder.buffer)
         if self.demos and not folder.demos.exists():
@@ -93,8 +94,7 @@ def _usable(path: Path, spaces: Spaces, may_have_more: bool) -> Survey:
 
 
 def open_demos(config: Config, folder: RunFolder) -> TrajectoryReplayBuffer | None:
-    demo = config.algorithm.demo_buffer
-    if not demo.load_path:
+    if not (config.off_policy and (demo := config.off_policy.demo_buffer).load_path):
         return None
     if not is_buffer(folder.demos):
         raise InputError(damage_report(folder.demos, ["missing: all of it"]))
@@ -103,7 +103,10 @@ def open_demos(config: Config, folder: RunFolder) -> TrajectoryReplayBuffer | No
 
 
 def open_buffer(config: Config, folder: RunFolder, spaces: Spaces) -> TrajectoryReplayBuffer:
-    replay = config.algorithm.replay_buffer
+    """That of a learner without replay stays empty."""
+    if not config.off_policy:
+        return TrajectoryReplayBuffer(folder.buffer, auto_save=False)
+    replay = config.off_policy.replay_buffer
     buffer = TrajectoryReplayBuffer(
         folder.buffer,
         replay.sample_window_size,
@@ -121,8 +124,8 @@ def starting_point(
     config: Config,
     record: Record,
     folder: RunFolder,
-    learner: Learner,
-    replay: Replay,
+    learner: Learner[Any],
+    replay: Replay | None,
     saved: Checkpoint | None,
     not_exact: Callable[[str], None],
 ) -> Checkpoint:
@@ -130,11 +133,11 @@ def starting_point(
     loaded = range(*record.loaded)
     if saved is None:
         state = read_checkpoint(folder.initial).learner if _stores_weights(config) else learner.initial_state()
-        for trajectory in replay.inherited(loaded.stop) if learner.normalises else ():
-            state = learner.observe(state, trajectory)
-        return Checkpoint(learner.placed(state), Episodes.none_yet(config.env.num_envs), loaded.stop)
+        state = replay.inherit(state, loaded.stop) if replay else state
+        episodes = Episodes.none_yet(config.env.num_envs, record.loaded_episodes)
+        return Checkpoint(learner.placed(state), episodes, loaded.stop)
     start = replace(saved, learner=learner.placed(saved.learner))
-    if not config.algorithm.replay_buffer.auto_save:
+    if config.off_policy and not config.off_policy.replay_buffer.auto_save:
         not_exact("auto_save is false, so the run's trajectories are gone. The learner goes on, and the buffer refills")
         return replace(start, trajectories=loaded.stop)
     return start
@@ -143,7 +146,9 @@ def starting_point(
 def require_history(config: Config, record: Record, buffer: TrajectoryReplayBuffer, saved: Checkpoint | None) -> None:
     """The buffer must hold every trajectory that the rounds after `saved` can draw from."""
     assert record.loaded is not None
-    replay, stored = config.algorithm.replay_buffer, buffer.span
+    if not config.off_policy:
+        return
+    replay, stored = config.off_policy.replay_buffer, buffer.span
     position = saved.trajectories if saved and replay.auto_save else record.loaded[1]
     if stored.stop < position:
         raise InputError(damage_report(buffer.path, [missing(stored.stop, position)]))

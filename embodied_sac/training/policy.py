@@ -5,10 +5,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from embodied_sac.algorithms.learner import Learner
+from embodied_sac.algorithms.choice import learner_for
 from embodied_sac.collection.history import History
-from embodied_sac.config.schema import require
-from embodied_sac.errors import InputError
+from embodied_sac.errors import InputError, require
 from embodied_sac.networks.execution import Backend
 from embodied_sac.networks.policy import Actor
 from embodied_sac.spaces import Spaces, copy_observation, parts_for
@@ -65,7 +64,5 @@ def chosen_checkpoint(folder: RunFolder, which: Literal["final", "best"]) -> Che
 def load_policy(folder: RunFolder, which: Literal["final", "best"]) -> Policy:
     config, record = folder.read()
     backend = Backend("cpu", "fp32", compile=False, threads=1)
-    learner = Learner(
-        config.algorithm, config.model, Spaces.from_plain(record.spaces), config.env.frame_stack, backend, config.seed
-    )
+    learner = learner_for(config, Spaces.from_plain(record.spaces), backend)
     return Policy(learner.actor(chosen_checkpoint(folder, which).learner))

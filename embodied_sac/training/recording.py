@@ -9,9 +9,9 @@ import numpy as np
 
 from embodied_sac.collection.collector import Collector
 from embodied_sac.collection.evaluation import episode_cap
-from embodied_sac.config.schema import require
 from embodied_sac.envs.making import MakeEnv
 from embodied_sac.envs.opening import Opener
+from embodied_sac.errors import require
 from embodied_sac.randomness import Stream, reset_seed
 from embodied_sac.replay.maintenance import holding, new_buffer
 from embodied_sac.training.folder import RunFolder
@@ -41,14 +41,14 @@ def record(
     ):
         actor.spaces.require_same(fleet.facts.spaces, "the run", "the env")
         collector = Collector(fleet, env.frame_stack, lambda _, k: reset_seed(config.seed, Stream.RECORDING, k))
-        cap, returns, played = episode_cap(fleet, env, config.runner.eval_max_steps), list[float](), 0
+        cap, returns, played = episode_cap(fleet.facts, env, config.runner.eval_max_steps), list[float](), 0
         while len(returns) < episodes:
             require(
                 played < TRIES_PER_SUCCESS * episodes,
                 f"Only {len(returns)} of {played} episodes ended in success, so nothing was written.",
             )
-            trajectory, lengths = collector.episodes(lambda observation, *_: actor(observation), -1, cap)
-            for n, length in enumerate(lengths):
+            trajectory = collector.episodes(lambda now: actor(now.observation), -1, cap)
+            for n, length in enumerate(trajectory.taken.sum(0)):
                 episode = trajectory.map(lambda array, n=n, length=length: array[:length, n, None])
                 require(not successful or episode.success[-1, 0] >= 0, "The env does not report success.")
                 played += 1

@@ -1,35 +1,40 @@
 """A learner's batches: the run's own transitions and demonstrations, under their own goals or those of hindsight."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import partial
+from itertools import chain
+from typing import Any
 
 import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
-from embodied_sac.config.schema import Config, require
-from embodied_sac.envs.fleet import Fleet
+from embodied_sac.algorithms.learner import State
+from embodied_sac.algorithms.off_policy import OffPolicyLearner, Sample
+from embodied_sac.config.schema import Config, EnvConfig
+from embodied_sac.envs.describing import Facts
+from embodied_sac.errors import require
 from embodied_sac.replay.buffer import TrajectoryReplayBuffer
 from embodied_sac.replay.sampling import ACHIEVED, DESIRED, Hindsight
-from embodied_sac.trajectory import Batch, Trajectory
+from embodied_sac.trajectory import Batch, Round, Trajectory
 
 HINDSIGHT = "algorithm.hindsight.ratio"
 
 
-def hindsight_for(config: Config, fleet: Fleet) -> Hindsight | None:
-    ratio, spaces = config.algorithm.hindsight.ratio, fleet.facts.spaces
-    if not ratio:
+def hindsight_for(config: Config, facts: Facts, judge_goals: Callable[..., Any]) -> Hindsight | None:
+    if not (config.off_policy and (ratio := config.off_policy.hindsight.ratio)):
         return None
     require(
-        {ACHIEVED, DESIRED} <= spaces.observation.keys() and fleet.facts.has_goals,
+        {ACHIEVED, DESIRED} <= facts.spaces.observation.keys() and facts.has_goals,
         f"{HINDSIGHT} is {ratio}, which needs an env that is not batched, has compute_reward, and observes {ACHIEVED} "
-        f"and {DESIRED}. This one has: {spaces}",
+        f"and {DESIRED}. This one has: {facts.spaces}",
     )
 
     def judge(achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        reward, terminated = fleet.judge_goals(achieved, desired)
+        reward, terminated = judge_goals(achieved, desired)
         return reward * config.env.action_repeat, terminated
 
-    nowhere = spaces.empty_observation(1)
+    nowhere = facts.spaces.empty_observation(1)
     judge(nowhere[ACHIEVED], nowhere[DESIRED])
     return Hindsight(ratio, judge)
 
@@ -37,24 +42,71 @@ def hindsight_for(config: Config, fleet: Fleet) -> Hindsight | None:
 class Replay:
     def __init__(
         self,
-        config: Config,
+        learner: OffPolicyLearner[Any],
+        env: EnvConfig,
         buffer: TrajectoryReplayBuffer,
         demos: TrajectoryReplayBuffer | None,
         hindsight: Hindsight | None,
-        device: str,
     ) -> None:
-        self._config, self._buffer, self._demos, self._hindsight = config, buffer, demos, hindsight
-        self._is_checked = not hindsight or config.env.action_repeat > 1
+        self._learner, self._env, self._buffer, self._demos, self._hindsight = learner, env, buffer, demos, hindsight
+        self._is_checked = not hindsight or env.action_repeat > 1
         for source in (buffer, demos) if demos else (buffer,):
-            source.device = device
+            source.device = learner.backend.device
 
-    def inherited(self, loaded: int) -> Iterator[Trajectory]:
-        """What can be drawn before the run has collected anything, when `loaded` trajectories precede its own."""
-        if self._demos:
-            yield from map(self._demos.trajectory, self._demos.window(self._demos.span.stop))
-        yield from map(self._buffer.trajectory, self._buffer.window(loaded))
+    def inherit(self, state: State, loaded: int) -> State:
+        """Count into the normalisers what can be drawn before the run has collected anything."""
+        if state["observations"] or state["rewards"]:
+            demos = map(self._demos.trajectory, self._demos.window(self._demos.span.stop)) if self._demos else ()
+            for trajectory in chain(demos, map(self._buffer.trajectory, self._buffer.window(loaded))):
+                state = self._learner.observe(state, trajectory)
+        return state
 
-    def check(self, trajectory: Trajectory) -> None:
+    def take(self, state: State, taken: Round, number: int) -> tuple[State, Sample | None]:
+        """The state after the trajectory with that number has been stored, and the round's batches, if it has any."""
+        self._check(taken.trajectory)
+        state = self._learner.observe(state, taken.trajectory)
+        has_none = taken.is_behind or number + 1 < self._learner.config.replay_buffer.min_buffer_size
+        return state, None if has_none else partial(self.sample, number + 1)
+
+    def sample(self, stored: int, shape: tuple[int, int], rng: np.random.Generator) -> Batch:
+        """`[updates, batch_size]` transitions, as when `stored` trajectories had been added.
+
+        Demonstrations are those that were loaded and the steps at which a person took over, as one pool.
+        """
+        algorithm, (updates, size) = self._learner.config, shape
+        assert self._buffer.spaces is not None
+        names = self._buffer.spaces.observation
+
+        def drawn(source: TrajectoryReplayBuffer, count: int, **which: Any) -> Batch:
+            batch = source.sample(
+                (updates, count),
+                n_step=algorithm.n_step,
+                gamma=algorithm.gamma,
+                frames=self._env.frame_stack,
+                hindsight=self._hindsight,
+                rng=rng,
+                **which,
+            )
+            return batch._replace(
+                observation={name: batch.observation[name] for name in names},
+                next_observation={name: batch.next_observation[name] for name in names},
+            )
+
+        loaded = self._demos.transitions_in(self._demos.window(self._demos.span.stop)) if self._demos else 0
+        takeovers = len(self._buffer.takeovers(stored))
+        shown = round(algorithm.demo_buffer.ratio * size)
+        # The first few takeovers must not fill half of every batch.
+        shown = shown if loaded else min(shown, takeovers)
+        own = round(shown * takeovers / (loaded + takeovers)) if shown else 0
+        draws: list[tuple[Any, int, dict[str, Any]]] = [
+            (self._buffer, size - shown, {"stop": stored}),
+            (self._demos, shown - own, {}),
+            (self._buffer, own, {"stop": stored, "takeovers": True}),
+        ]
+        first, *others = (drawn(source, count, **which) for source, count, which in draws if count)
+        return pytree.tree_map(lambda *parts: torch.cat(parts, 1), first, *others) if others else first
+
+    def _check(self, trajectory: Trajectory) -> None:
         """Once: rewards from hindsight must be of a kind with the env's own. Rounding may flip a few."""
         if self._hindsight and not self._is_checked:
             goals = (np.concatenate(trajectory.next_observation[name]) for name in (ACHIEVED, DESIRED))
@@ -66,32 +118,3 @@ class Replay:
                 f"where a step gave {given[differs.argmax()]:g}. A wrapper that changes rewards must define it too.",
             )
             self._is_checked = True
-
-    def sample(self, stored: int, shape: tuple[int, int], rng: np.random.Generator) -> Batch:
-        """`[updates, batch_size]` transitions, as when `stored` trajectories had been added."""
-        algorithm, (updates, size) = self._config.algorithm, shape
-
-        def drawn(source: TrajectoryReplayBuffer, count: int, stop: int | None) -> Batch:
-            return source.sample(
-                (updates, count),
-                n_step=algorithm.n_step,
-                gamma=algorithm.gamma,
-                frames=self._config.env.frame_stack,
-                hindsight=self._hindsight,
-                rng=rng,
-                stop=stop,
-            )
-
-        shown = round(algorithm.demo_buffer.ratio * size)
-        if not (self._demos and shown):
-            return drawn(self._buffer, size, stored)
-        demos = drawn(self._demos, shown, None)
-        assert self._buffer.spaces is not None
-        names = self._buffer.spaces.observation
-        demos = demos._replace(
-            observation={name: demos.observation[name] for name in names},
-            next_observation={name: demos.next_observation[name] for name in names},
-        )
-        if shown == size:
-            return demos
-        return pytree.tree_map(lambda *pair: torch.cat(pair, 1), drawn(self._buffer, size - shown, stored), demos)

@@ -1,5 +1,6 @@
 """Turning SIGINT and SIGTERM into a `Stopped` exception, raised only where it can do no harm."""
 
+import _thread
 import os
 import signal
 import threading
@@ -77,5 +78,6 @@ class StopRequests:
     def _watch(self, stop_file: Path) -> None:
         while not self._left.wait(0.2) and self.number is None:
             if stop_file.exists():
-                os.kill(os.getpid(), signal.SIGINT)
+                # A launcher may have blocked the real signal, as Ray does.
+                _thread.interrupt_main(signal.SIGINT)
                 return

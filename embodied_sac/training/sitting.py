@@ -3,24 +3,21 @@
 import secrets
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import torch
 
 from embodied_sac import files, machine
-from embodied_sac.algorithms.learner import Learner
-from embodied_sac.collection.evaluation import MAX_ENVS, play
-from embodied_sac.config.schema import Config, WandbConfig, require
+from embodied_sac.algorithms.choice import learner_for
+from embodied_sac.algorithms.off_policy import OffPolicyLearner
+from embodied_sac.config.schema import Config, WandbConfig
 from embodied_sac.envs.describing import DECLARE
-from embodied_sac.envs.fleet import Fleet
 from embodied_sac.envs.making import MakeEnv
-from embodied_sac.envs.opening import Opener
-from embodied_sac.errors import RunError
+from embodied_sac.errors import RunError, require
 from embodied_sac.networks.compiler import CompileError
 from embodied_sac.networks.execution import Backend, hardware
-from embodied_sac.networks.policy import Actor
 from embodied_sac.randomness import Stream, reset_seed
 from embodied_sac.spaces import Spaces
 from embodied_sac.training import budget
@@ -34,6 +31,7 @@ from embodied_sac.training.metrics import MetricsFile, WandbMirror
 from embodied_sac.training.origin import Inheritance, open_buffer, open_demos, require_history, starting_point
 from embodied_sac.training.replaying import Replay, hindsight_for
 from embodied_sac.training.signals import StopRequests
+from embodied_sac.training.staffing import open_envs
 
 
 @dataclass
@@ -101,24 +99,31 @@ class Sitting:
             record.horizons.append([steps, total])
         if summary.get("status") == "finished" and not ahead and steps >= total:
             return summary
-        self.display.say(f"resume   {steps:,} steps are stored; {len(ahead):,} rounds of them will be learned again")
+        again = f"; {len(ahead):,} rounds of them will be learned again" if stored.off_policy else ""
+        self.display.say(f"resume   {steps:,} steps are stored{again}")
         return None
 
     def _build(self) -> Loop:
         config, folder, record = self.config, self._folder, self._record
-        fleet, eval_fleet = self._open_envs()
-        spaces, simulator, hindsight = fleet.facts.spaces, fleet.facts.simulator, hindsight_for(config, fleet)
+        # A simulator that is seeded only as it is made must not play its first episodes again after a resume.
+        stored = self._buffer.span.stop if record and record.loaded else 0
+        seed = reset_seed(config.seed, Stream.EPISODE, stored, self._saved.env_steps if self._saved else 0, 0)
+        crew, evaluate, judge_goals = open_envs(config, self.make_env, seed, self.stop, self._resources)
+        spaces, simulator = crew.facts.spaces, crew.facts.simulator
+        hindsight = hindsight_for(config, crew.facts, judge_goals)
         budget.require_room(config, spaces)
         backend, why = choose_backend(config, Backend(**record.chosen) if record else None, self.parallel_jobs)
         self._resources.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(backend.threads)
-        learner = Learner(config.algorithm, config.model, spaces, config.env.frame_stack, backend, config.seed)
+        learner = learner_for(config, spaces, backend)
 
         if record:
             spaces.require_same(Spaces.from_plain(record.spaces), "the env", "the stored run")
         inheritance = None if record and record.loaded else Inheritance.find(config, spaces, learner)
         record = self._begin(backend, spaces, simulator, inheritance)
-        replay = Replay(config, self._buffer, self._demos, hindsight, backend.device)
+        replay = None
+        if isinstance(learner, OffPolicyLearner):
+            replay = Replay(learner, config.env, self._buffer, self._demos, hindsight)
         self._announce(backend, why, spaces, record, is_new=inheritance is not None)
 
         start = starting_point(config, record, folder, learner, replay, self._saved, self._not_exact)
@@ -132,7 +137,7 @@ class Sitting:
                 ) from error
             self.display.say(f"update   eager after all, because compiling failed: {error}")
             backend = replace(backend, compile=False)
-            learner = Learner(config.algorithm, config.model, spaces, config.env.frame_stack, backend, config.seed)
+            learner = learner_for(config, spaces, backend)
             self._note_backend(backend)
 
         metrics = MetricsFile(folder.metrics, start.metrics_bytes)
@@ -141,11 +146,12 @@ class Sitting:
         self._loop = Loop(
             config=config,
             horizons=record.horizons,
+            simulator=simulator,
             learner=learner,
-            experience=Experience(config, record, fleet, self._buffer, self.stop, self._not_exact),
+            experience=Experience(config, record, learner, crew, self._buffer, self.stop, self._not_exact),
             buffer=self._buffer,
             replay=replay,
-            evaluate=self._evaluator(eval_fleet) if eval_fleet else None,
+            evaluate=evaluate,
             checkpoints=Checkpoints(folder.checkpoints),
             metrics=metrics,
             mirror=self._mirror,
@@ -156,25 +162,6 @@ class Sitting:
             saved=self._saved and start,
         )
         return self._loop
-
-    def _open_envs(self) -> tuple[Fleet, Fleet | None]:
-        config, opener = self.config, Opener(self.config.env, self.make_env)
-        # A simulator that is seeded only as it is made must not play its first episodes again after a resume.
-        stored = self._buffer.span.stop if self._record and self._record.loaded else 0
-        seed = reset_seed(config.seed, Stream.EPISODE, stored, self._saved.env_steps if self._saved else 0, 0)
-        fleet = self._resources.enter_context(closing(opener.fleet(config.env.num_envs, seed)))
-        require(
-            config.algorithm.group_size == 1 or not fleet.facts.batched,
-            "algorithm.group_size must be 1 for a batched simulator, which seeds its own envs.",
-        )
-        if not (fleet.facts.simulator and config.runner.eval_episodes):
-            return fleet, None
-        size, seed = min(config.runner.eval_episodes, MAX_ENVS), reset_seed(config.seed, Stream.EVALUATION)
-        # Such a simulator may run only one env, as ManiSkill does on a CPU.
-        size = min(config.runner.eval_episodes, config.env.num_envs) if fleet.facts.batched else size
-        eval_fleet = self._resources.enter_context(closing(opener.fleet(size, seed, evaluation=True)))
-        fleet.facts.spaces.require_same(eval_fleet.facts.spaces, "for training", "with env.eval_kwargs")
-        return fleet, eval_fleet
 
     def _begin(self, backend: Backend, spaces: Spaces, simulator: bool, inheritance: Inheritance | None) -> Record:
         """The first writes to the folder. Everything that can be refused has been, by now."""
@@ -201,7 +188,7 @@ class Sitting:
             folder.summary.unlink(missing_ok=True)
             self._note_backend(backend)
             if inheritance:
-                inheritance.copy_into(folder, config.algorithm.replay_buffer.auto_save)
+                inheritance.copy_into(folder, config)
                 self._buffer, self._demos = open_buffer(config, folder, spaces), open_demos(config, folder)
                 span = self._buffer.span
                 record.loaded, record.loaded_steps = [span.start, span.stop], self._buffer.num_transitions
@@ -231,7 +218,7 @@ class Sitting:
 
     def _not_exact(self, reason: str) -> None:
         assert self._record is not None
-        self.display.say(f"This resume is not exact: {reason}.")
+        self.display.say(f"From here the run is not exact: {reason}.")
         self._record.exact = False
         self._folder.write(self.config, self._record)
 
@@ -245,20 +232,20 @@ class Sitting:
         ]
         if record.loaded_steps:
             lines.append(f"loaded   {record.loaded_steps:,} transitions")
-        if self._demos:
-            share = self.config.algorithm.demo_buffer.ratio
+        if self._demos and self.config.off_policy:
+            share = self.config.off_policy.demo_buffer.ratio
             lines.append(f"demos    {self._demos.num_transitions:,} transitions, for {share:.0%} of each batch")
         lines += budget.surprises(self.config, record.loaded[1] if record.loaded else 0)
         if not record.simulator:
-            robot = "This env may be a real robot: it is opened once, never sent old actions, and not evaluated."
-            lines.append(f"{robot} {DECLARE}" if is_new else robot)
+            env = self.config.env
+            evaluated = (
+                "evaluated in place" if env.eval_in_place and self.config.runner.eval_episodes else "not evaluated"
+            )
+            robot = f"This env may be a real robot: it is opened once, never sent old actions, and {evaluated}."
+            lines.append(f"{robot} {DECLARE}" if is_new and env.simulator == "auto" else robot)
+            if self.config.off_policy and not (self.config.remote and self.config.remote.free_running):
+                lines.append("It waits for the learner. To let it go on: collector=process collector.free_running=true")
         self.display.say("\n".join(lines))
-
-    def _evaluator(self, fleet: Fleet) -> Callable[[Actor], dict[str, float]]:
-        config, runner = self.config, self.config.runner
-        return lambda actor: play(
-            actor, fleet, config.env, config.seed, runner.eval_episodes, runner.eval_max_steps
-        ).scores()
 
     def _wall_seconds(self) -> float:
         return (self._saved.wall_seconds if self._saved else 0.0) + time.monotonic() - self.began
@@ -270,7 +257,8 @@ class Sitting:
         with self.stop.deferred():
             steps: list[Callable[[], None]] = [self._buffer.close, self.display.close]
             if loop:
-                steps = [*([] if isinstance(error, Diverged) else [loop.save]), loop.metrics.close, *steps]
+                saving = [] if isinstance(error, Diverged) else [loop.save]
+                steps = [loop.experience.close, *saving, loop.metrics.close, *steps]
             for step in steps:
                 try:
                     step()

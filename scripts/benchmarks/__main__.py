@@ -1,10 +1,10 @@
 import argparse
 
-from benchmarks import buffer, kills, learning, levels, throughput
+from benchmarks import buffer, kills, learning, levels, placements, races, throughput
 
 parser = argparse.ArgumentParser("scripts/benchmark.sh")
 commands = parser.add_subparsers(required=True)
-for module in (throughput, learning, levels, buffer, kills):
+for module in (throughput, learning, levels, races, placements, buffer, kills):
     command = commands.add_parser(module.__name__.rpartition(".")[2], help=module.__doc__.splitlines()[0])
     module.add_arguments(command)
     command.set_defaults(run=module.run)

@@ -22,6 +22,7 @@ class Case(NamedTuple):
     metric: str
     level: float
     seeds: int = 3
+    counts_episodes: bool = False
 
 
 REACH = "env=fetch_reach algorithm=sac_fast algorithm.hindsight.ratio=0 runner.total_steps=60_000"
@@ -32,12 +33,27 @@ CASES = {
     ),
     "reach_alone": Case(REACH, "success", 0.8),
     "reach_with_demos": Case(f"{REACH} algorithm.demo_buffer.load_path=data/demos/fetch_reach", "success", 0.8),
-    "walker_walk": Case("env=dmc_walker_walk algorithm=sac_fast", "return", 900),
+    "reach_with_takeovers": Case(
+        f"{REACH} env.id=benchmarks.paced:Supervised-v0 env.simulator=true env.eval_kwargs.helps=false", "success", 0.8
+    ),
+    "walker_walk": Case("env=dmc_walker_walk algorithm=sac_fast algorithm.n_step=1", "return", 900),
+    "walker_walk_3_step": Case("env=dmc_walker_walk algorithm=sac_fast", "return", 900, 1),
     "pixels": Case(
-        "env=dmc_cartpole_balance env.pixels=true env.image_size=48 algorithm=sac_fast algorithm.batch_size=64",
+        "env=dmc_cartpole_balance env.pixels=true env.image_size=48 algorithm=sac_fast algorithm.batch_size=64 "
+        "runner.total_steps=250_000 runner.eval_interval=10_000",
         "return",
         900,
     ),
+    "ddpg_puckworld": Case("env=puckworld algorithm=ddpg", "success", 0.95, 5, counts_episodes=True),
+    "ddpg_pendulum": Case("env=pendulum algorithm=ddpg runner.eval_episodes=10", "return", -200, 5),
+    "td3_pendulum": Case("env=pendulum algorithm=td3 runner.eval_episodes=10", "return", -200, 1),
+    "a2c_cartpole": Case("env=cartpole algorithm=a2c", "return", 475, 5),
+    "a3c_cartpole": Case("env=cartpole algorithm=a3c", "return", 475, 5),
+    "a2c_inverted_pendulum": Case("env=inverted_pendulum algorithm=a2c", "return", 900, 5),
+    "reinforce_cartpole": Case("env=cartpole algorithm=reinforce", "return", 195, 5),
+    "qac_cartpole": Case("env=cartpole algorithm=qac", "return", 195, 5),
+    "es_cartpole": Case("env=cartpole algorithm=es", "return", 475, 5),
+    "es_swimmer": Case("env=swimmer algorithm=es runner.total_steps=3e6", "return", 300, 5),
 }
 
 
@@ -47,24 +63,27 @@ def add_arguments(parser):
     parser.add_argument("--stored", action="store_true", help="train nothing: use the curves that there are")
 
 
-def trained(case, seed):
-    """Pairs of (env steps, score), on one core."""
+def trained(case, seed, cores=1):
+    """The run's rows of metrics, up to the level."""
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile("w+") as log:
         overrides = case.overrides.replace("=data/", f"={DATA}/").split()
         arguments = ["-m", "embodied_sac", "train", *overrides, f"seed={seed}", f"run_dir={scratch}", "logger=none"]
-        process, key = start(arguments, 1, log), f"eval/{case.metric}"
+        process = start(arguments, cores, log)
         while True:
             time.sleep(1)
             has_ended = process.poll() is not None
-            rows = rows_of(Path(scratch), key) if Path(scratch, "metrics.jsonl").exists() else []
-            points = [[row["env_steps"], round(row[key], 3)] for row in rows]
+            rows = rows_of(Path(scratch), "env_steps") if Path(scratch, "metrics.jsonl").exists() else []
             if has_ended and process.returncode:
                 log.seek(0)
                 sys.exit(f"{process.args} failed:\n{log.read()}")
-            if (reached := steps_to(case.level, points)) or has_ended:
+            if (reached := steps_to(case.level, curve(case, rows))) or has_ended:
                 process.send_signal(signal.SIGINT)
                 process.wait()
-                return [point for point in points if not reached or point[0] <= reached]
+                return [row for row in rows if not reached or row["env_steps"] <= reached]
+
+
+def curve(case, rows):
+    return [[row["env_steps"], round(row[key], 3)] for row in rows if (key := f"eval/{case.metric}") in row]
 
 
 def run(arguments):
@@ -75,10 +94,15 @@ def run(arguments):
             path = DATA / "levels" / f"{name}-{seed}.json"
             if not (path.exists() or arguments.stored):
                 path.parent.mkdir(exist_ok=True)
-                path.write_text(json.dumps({"overrides": case.overrides, "curve": trained(case, seed)}) + "\n")
+                logged = trained(case, seed)
+                episodes = sum("train/return" in row for row in logged)
+                facts = {"overrides": case.overrides, "episodes": episodes, "curve": curve(case, logged)}
+                path.write_text(json.dumps(facts) + "\n")
             if path.exists():
-                points = json.loads(path.read_text())["curve"]
+                facts = json.loads(path.read_text())
+                points = facts["curve"]
                 reached, best = steps_to(case.level, points), max(score for _, score in points)
                 cells.append(f"{reached:,}" if reached else f"not in {points[-1][0]:,} (best {best:g})")
+                cells[-1] += f" ({facts['episodes']} episodes)" if case.counts_episodes else ""
         rows.append([f"`{case.overrides}`", f"{case.metric} {case.level:g}", "; ".join(cells)])
     print_table(["overrides", "level", "steps to it, each seed"], rows)

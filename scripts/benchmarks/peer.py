@@ -47,9 +47,12 @@ def measure(args):
         if args.eval_interval:
             score = mean_return(model, eval_env, args.eval_episodes)
             curve.append([stop, round(score, 1)])
+            if args.level and len(curve) > 1 and min(curve[-2][1], score) >= args.level:
+                break
     return {
         "version": version(distribution),
         "start_up_seconds": start_up,
+        "learning_seconds": learning,
         "steps_per_second": (model.num_timesteps - warmed_at) / learning,
         "curve": curve,
     }
@@ -66,6 +69,7 @@ def main():
     parser.add_argument("--warm-up", type=int, default=192, help="steps that count as start-up")
     parser.add_argument("--eval-interval", type=int, default=0)
     parser.add_argument("--eval-episodes", type=int, default=10)
+    parser.add_argument("--level", type=float, help="stop once two evaluations in a row show this return")
     parser.add_argument("--out", type=Path, required=True)
     args = parser.parse_args()
     args.out.write_text(json.dumps(measure(args)))

@@ -36,6 +36,13 @@ WORKLOADS = {
         algorithm="CrossQ",
         steps=1024,
     ),
+    "ddpg": Workload(
+        ["algorithm=ddpg"],
+        {"batch_size": 128, "policy_kwargs": {"net_arch": [128, 128]}},
+        env="Pendulum-v1",
+        algorithm="DDPG",
+        steps=4096,
+    ),
     "sweep": Workload(jobs=2, steps=1536),
 }
 

@@ -10,7 +10,7 @@ def test_running_moments_equal_those_of_all_samples():
     samples = torch.from_numpy(np.random.default_rng(0).normal(1e6, 3, (100, 2)))
     moments = normalisers.no_moments(2)
     for part in samples.split([1, 60, 39]):
-        moments = normalisers.with_samples(moments, part)
+        moments = normalisers.merged(moments, normalisers.moments_of(part))
     torch.testing.assert_close(moments["mean"], samples.mean(0))
     torch.testing.assert_close(moments["var"], samples.var(0, correction=0))
 

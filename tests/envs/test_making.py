@@ -15,7 +15,7 @@ from runs import configured, finish, launch, small, stored, summary, toy, train
 PRESETS = {path.stem for path in (Path(__file__).parents[2] / "conf/env").glob("*.yaml")}
 
 
-@pytest.mark.parametrize("task", sorted(PRESETS - {"gym", "envpool", "maniskill"}))
+@pytest.mark.parametrize("task", sorted(PRESETS - {"gym", "envpool", "maniskill", "real_robot"}))
 def test_every_task_preset_opens_a_simulator_that_repeats_itself(task):
     config = configured(f"env={task}").env
     assert task.removeprefix("dmc_").replace("_", "") in config.id.lower().replace("-", "")

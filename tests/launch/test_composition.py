@@ -129,7 +129,7 @@ def test_a_file_that_its_own_defaults_would_undo_is_refused(path, text, choice, 
     Path(path).parent.mkdir(exist_ok=True)
     Path(path).write_text(text)
     assert main(["train", "-cd", ".", *choice]) == 2
-    assert "sets algorithm.tau, but the packaged algorithm/sac comes after it" in capsys.readouterr().err
+    assert "sets algorithm.tau, but the packaged algorithm/base/off_policy comes after it" in capsys.readouterr().err
 
 
 def test_an_id_without_a_preset_does_not_inherit_from_pendulum():

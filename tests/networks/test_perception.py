@@ -81,7 +81,7 @@ def test_pretrained_weights_are_loaded_and_the_run_does_not_need_their_file_agai
     train("whole", *own, "runner.total_steps=192")
     train("run", *own)
     name = "encoder/cameras/front:body.0.weight"
-    weight = learner("run")[f"sac.fixed.{name}" if frozen else f"sac.critics.weights.{name}"]
+    weight = learner("run")[f"networks.fixed.{name}" if frozen else f"networks.critics.weights.{name}"]
     assert torch.equal(weight, eye[0].weight) == frozen
     assert torch.allclose(weight, eye[0].weight, atol=0.01)
     for path in [Path("eye.pt"), *Path("run/checkpoints").iterdir()]:
@@ -96,7 +96,7 @@ def test_cameras_and_own_modules_compile_to_what_they_do_eagerly(capsys):
     train("eager", *own)
     train("compiled", *own, "compile=true")
     assert "compiling failed" not in capsys.readouterr().out
-    assert learner("eager")["sac.critics.weights.body.0.weight"].shape == (2, 5, 2 * 5 + 2 * 6 + 1)
+    assert learner("eager")["networks.critics.weights.body.0.weight"].shape == (2, 5, 2 * 5 + 2 * 6 + 1)
     torch.testing.assert_close(learner("compiled"), learner("eager"), atol=2e-3, rtol=1e-2)
 
 

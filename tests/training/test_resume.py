@@ -58,6 +58,10 @@ def assert_same_as_whole(folder="run"):
             f"{REPLAY}.sample_window_size=2",
         ],
         [*toy("Aim", length=50), "env.wrappers=[{_target_:toy_envs.EpisodeBonus}]"],
+        ["algorithm=td3", "env.num_envs=2"],
+        [*toy("Assisted"), "algorithm.critic_warmup=3", f"{REPLAY}.sample_window_size=2", "algorithm.n_step=2"],
+        ["env=cartpole", "algorithm=qac", "env.num_envs=2", "env.rollout_steps=8", "env.frame_stack=2"],
+        [*toy("Aim", length=50), "algorithm=a2c", "env.num_envs=2", "env.rollout_steps=8"],
         pytest.param(["device=cuda", "algorithm=sac_fast"], marks=needs_gpu),
         pytest.param(["device=cuda", "compile=true", "precision=bf16"], marks=needs_gpu),
     ],
@@ -74,6 +78,13 @@ def test_an_extended_run_equals_a_long_one_from_any_checkpoint_or_none(overrides
     extend()
     assert_same_as_whole()
     assert metrics("run") == metrics("whole")
+
+
+def test_a_learner_without_a_buffer_says_when_it_cannot_be_exact(capsys):
+    wrapped = [*toy("Aim"), "algorithm=a2c", "env.num_envs=2", "env.rollout_steps=8"]
+    train("run", *wrapped, "env.wrappers=[{_target_:toy_envs.EpisodeBonus}]")
+    assert not extend().summary["exact"]
+    assert "a wrapper may keep state" in capsys.readouterr().out
 
 
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(capsys):
@@ -271,12 +282,12 @@ def test_a_run_starts_from_another_runs_networks_alpha_and_normalisers():
     overrides = ["algorithm=sac_fast", "runner.init_from=source", "algorithm.entropy_tuning.alpha_type=exp", "seed=9"]
     train("run", *overrides, f"{REPLAY}.min_buffer_size=9")
     theirs, ours = learner("source"), learner("run")
-    for name in ("sac.actor.weights.weight0", "sac.critics.weights.bias1", "sac.targets.weight2"):
+    for name in ("networks.actor.weights.weight0", "networks.critics.weights.bias1", "networks.targets.weight2"):
         assert torch.equal(ours[name], theirs[name])
-    parameter = "sac.temperature.weights.parameter"
+    parameter = "networks.temperature.weights.parameter"
     assert ours[parameter].exp() == pytest.approx(torch.nn.functional.softplus(theirs[parameter]))
     assert ours["observations.count"] == 256
-    assert not ours["sac.actor.mean.weight0"].any()
+    assert not ours["networks.actor.mean.weight0"].any()
     shutil.copytree("run", "whole")
     shutil.rmtree("source")
     shutil.rmtree("run/checkpoints")

@@ -16,7 +16,19 @@ import pytest
 
 import embodied_sac
 from embodied_sac import TrajectoryReplayBuffer
-from runs import checkpoints, finish, launch, metrics, same_learner, small, summary, toy, train, wait_for
+from runs import (
+    assert_all_end,
+    checkpoints,
+    finish,
+    launch,
+    metrics,
+    same_learner,
+    small,
+    summary,
+    toy,
+    train,
+    wait_for,
+)
 
 
 def logged_steps():
@@ -31,14 +43,26 @@ def assert_same_as_uninterrupted(overrides):
     assert summary("run")["exact"]
 
 
-@pytest.mark.parametrize("task", [["compile=true"], ["env=hopper", "env.num_envs=4", "algorithm=sac_fast"]])
+@pytest.mark.parametrize(
+    "task",
+    [
+        ["compile=true"],
+        ["env=hopper", "env.num_envs=4", "algorithm=sac_fast"],
+        ["env=puckworld", "algorithm=ddpg"],
+        ["algorithm=a2c", "env.num_envs=4", "env.rollout_steps=8"],
+        ["env=cartpole", "algorithm=reinforce", "env.num_envs=2"],
+        ["env=cartpole", "algorithm=es", "env.num_envs=2", "algorithm.lr=0.001"],
+        ["collector=process"],
+    ],
+    ids=" ".join,
+)
 def test_a_run_killed_again_and_again_ends_bit_for_bit_the_same(task):
-    overrides = [*task, "runner.total_steps=6400", "runner.eval_interval=500", "runner.checkpoint_seconds=0.05"]
+    overrides = [*task, "runner.total_steps=4800", "runner.eval_interval=500", "runner.checkpoint_seconds=0.02"]
     rng = random.Random(0)
-    for steps in (0, 800, 2400):
+    for steps in (0, 800, 1600) if "compile=true" in task else (320, 960):
         process = launch("train", *small(*overrides, "run_dir=run"))
         wait_for(lambda steps=steps: Path("run/config.yaml").exists() and logged_steps() >= steps, process)
-        time.sleep(rng.uniform(0, 0.05))
+        time.sleep(rng.uniform(0, 0.02))
         os.killpg(process.pid, signal.SIGKILL)
         assert finish(process)[0] == -signal.SIGKILL
     embodied_sac.resume("run")
@@ -61,8 +85,9 @@ def test_a_signal_stops_a_run_cleanly(number):
     assert_same_as_uninterrupted(overrides)
 
 
-def test_a_robot_is_stopped_inside_its_round_and_keeps_every_step():
-    robot = toy("Robot", simulator=False, log="log", seconds=0.01)
+@pytest.mark.parametrize("collector", ["inline", "process"])
+def test_a_robot_is_stopped_inside_its_round_and_keeps_every_step(collector):
+    robot = ["env=real_robot", *toy("Robot", simulator=False, log="log", seconds=0.01)[1:], f"collector={collector}"]
     process = launch("train", *small(*robot, "run_dir=run", "env.rollout_steps=100000", "runner.total_steps=1e6"))
     wait_for(lambda: Path("log").exists() and Path("log").read_text().count("step") > 5, process)
     process.terminate()
@@ -70,6 +95,16 @@ def test_a_robot_is_stopped_inside_its_round_and_keeps_every_step():
     events = Path("log").read_text().split()
     assert events[-1] == "close"
     assert TrajectoryReplayBuffer("run/buffer").num_transitions == events.count("step")
+
+
+def test_a_worker_stops_its_robot_and_ends_when_the_learner_is_killed():
+    robot = ["env=real_robot", *toy("Robot", simulator=False, log="log", seconds=0.01)[1:], "collector=process"]
+    process = launch("train", *small(*robot, "run_dir=run", "env.rollout_steps=100000", "runner.total_steps=1e6"))
+    wait_for(lambda: Path("log").exists() and "step" in Path("log").read_text(), process)
+    process.kill()
+    finish(process)
+    assert_all_end([int(path.stem) for path in Path().glob("*.pid")])
+    assert Path("log").read_text().split()[-1] == "close"
 
 
 def test_a_full_disk_stops_the_run_and_it_resumes_once_there_is_room():

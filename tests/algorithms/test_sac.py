@@ -6,7 +6,8 @@ import torch
 
 from algorithms.reference import Reference
 from embodied_sac import Batch
-from embodied_sac.algorithms.learner import Learner, read_back
+from embodied_sac.algorithms.choice import learner_for
+from embodied_sac.algorithms.learner import read_back
 from embodied_sac.config.parsing import flatten
 from embodied_sac.devices import to_device
 from embodied_sac.networks import execution
@@ -36,7 +37,7 @@ DISTINCT = [
 
 def built(overrides, spaces=TWO_JOINTS, compiled=False, precision="fp32", device="cpu"):
     config = configured(*small(*DISTINCT, *overrides))
-    learner = Learner(config.algorithm, config.model, spaces, 1, Backend(device, precision, compiled, 1), seed=0)
+    learner = learner_for(config, spaces, Backend(device, precision, compiled, 1))
     generator, shape = torch.Generator().manual_seed(0), (6, 16)
     batch = Batch(
         observation={"state": torch.randn(*shape, *spaces.observation["state"].shape, generator=generator)},
@@ -61,13 +62,13 @@ def assert_matches_reference(overrides, **options):
     start = learner.initial_state()
     state, metrics = learner.learn(learner.placed(start), lambda *_: batch, 0.0)
 
-    reference = Reference(config.algorithm, start["sac"], config.model.num_q_heads, target_entropy=-4)
+    reference = Reference(config.algorithm, start["networks"], config.model.num_q_heads, target_entropy=-4)
     drawn = learner.inputs(start, batch, range(1, 7), 0.0)
     data = (batch.observation["state"], batch.action / 2, batch.reward, batch.next_observation["state"])
     rows = zip(*data, batch.terminated, drawn.noise, drawn.next_noise, drawn.subset, strict=True)
     expected = [reference.update(*row) for row in rows]
 
-    sac = state["sac"]
+    sac = state["networks"]
     for weights, modules in (
         (sac["actor"]["weights"], [reference.actor]),
         (sac["critics"]["weights"], reference.critics),
@@ -125,14 +126,14 @@ def test_cuda_updates_match_the_reference(compiled):
 def test_a_replayed_cuda_graph_never_waits_and_leaves_earlier_states_alone(compiled):
     _, learner, batch = built(["algorithm.critic_actor_ratio=2"], device="cuda", compiled=compiled)
     first, _ = learner.learn(learner.placed(learner.initial_state()), lambda *_: batch, 0.0)
-    snapshot = to_device(first["sac"], "cpu")
+    snapshot = to_device(first["networks"], "cpu")
     torch.cuda.set_sync_debug_mode("error")
     try:
         second, _ = learner.learn(first, lambda *_: batch, 0.0)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    torch.testing.assert_close(to_device(first["sac"], "cpu"), snapshot, atol=0, rtol=0)
-    assert not torch.equal(second["sac"]["targets"]["weight0"], first["sac"]["targets"]["weight0"])
+    torch.testing.assert_close(to_device(first["networks"], "cpu"), snapshot, atol=0, rtol=0)
+    assert not torch.equal(second["networks"]["targets"]["weight0"], first["networks"]["targets"]["weight0"])
 
 
 @pytest.mark.parametrize("algorithm", ["sac", "sac_fast", "redq", "droq", "crossq"])
@@ -141,7 +142,7 @@ def test_a_round_reads_nothing_back_from_its_device(algorithm):
     _, learner, batch = built([f"algorithm={algorithm}", "algorithm.critic_actor_ratio=2"], device="meta")
     parts = {name: to_device(getattr(batch, name), "meta") for name in ("observation", "next_observation")}
     state, metrics = learner.learn(learner.placed(learner.initial_state()), lambda *_: batch._replace(**parts), 0.0)
-    assert all(tensor.is_meta for tensor in [*flatten(state["sac"]).values(), *metrics.values()])
+    assert all(tensor.is_meta for tensor in [*flatten(state["networks"]).values(), *metrics.values()])
 
 
 def test_the_way_of_compiling_for_a_gpu_matches_the_reference_on_a_cpu(monkeypatch):
@@ -156,15 +157,15 @@ def test_crossq_with_dropout_and_a_subset_compiles_to_what_it_does_eagerly():
     overrides += ["model.num_q_heads=3", "algorithm.critic_subsample_size=2", "model.activation=tanh"]
     overrides += variant("exp", "mean", "standard")
     (eager, eager_metrics), (fast, fast_metrics) = learned(overrides), learned(overrides, compiled=True)
-    assert eager["sac"]["targets"] == {}
+    assert eager["networks"]["targets"] == {}
     assert fast_metrics == pytest.approx(eager_metrics, rel=1e-3)
-    torch.testing.assert_close(flatten(fast["sac"]), flatten(eager["sac"]), atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(flatten(fast["networks"]), flatten(eager["networks"]), atol=1e-3, rtol=1e-3)
 
 
 @pytest.mark.parametrize("compiled", [False, True])
 def test_bf16_stays_near_fp32_and_keeps_fp32_state(compiled):
     (state, metrics), (_, exact) = learned([], precision="bf16", compiled=compiled), learned([])
-    assert {tensor.dtype for tensor in flatten(state["sac"]).values()} == {torch.float32}
+    assert {tensor.dtype for tensor in flatten(state["networks"]).values()} == {torch.float32}
     assert metrics != exact
     assert metrics == pytest.approx(exact, rel=0.05, abs=0.01)
 

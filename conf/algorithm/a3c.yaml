@@ -1,0 +1,7 @@
+# Asynchronous advantage actor-critic (Mnih et al. 2016).
+defaults: [a2c, _self_, override /collector@_global_.collector: process]
+asynchronous: true
+hints:
+  num_envs: 64
+  round_transitions: 512
+  num_workers: 2

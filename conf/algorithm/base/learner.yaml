@@ -1,0 +1,16 @@
+# What every learner has.
+group_size: 1
+hints:
+  hidden_sizes: [256, 256]
+  activation: relu
+  num_q_heads: 1
+  critic_hidden_sizes: null
+  critic_layer_norm: false
+  critic_dropout: 0.0
+  normalize_observations: false
+  num_envs: 1
+  round_transitions: 32
+  num_workers: 1
+  policy_lag: 0
+  steps_factor: 1
+  eval_factor: 1

@@ -1,0 +1,3 @@
+# Q actor-critic: a SARSA critic weights the policy gradient.
+defaults: [a2c, _self_]
+adv_type: q

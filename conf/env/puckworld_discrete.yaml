@@ -1,0 +1,2 @@
+defaults: [puckworld, _self_]
+id: EmbodiedSAC/PuckWorldDiscrete-v0

@@ -1,0 +1,91 @@
+"""Joining a Ray cluster, or starting a private one that listens on loopback and contacts no other address."""
+
+import logging
+import os
+import signal
+import socket
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest.mock import patch
+from urllib.parse import urlsplit
+
+from embodied_sac.errors import InputError, RunError
+from embodied_sac.imports import from_extra
+
+CONNECT_SECONDS = 5
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
+SETTINGS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # An actor that asks for no GPU may still render on one.
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+    "RAY_py_gcs_connect_timeout_s": str(CONNECT_SECONDS),
+}
+STAY_LOCAL = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+"""On any system. Otherwise Ray finds its address by a route to a public DNS server, and listens on every interface."""
+PRIVATE: dict[str, Any] = {"include_dashboard": False, "resources": {"TPU": 0}}
+"""Ray would ask a metadata service about any TPU that it found."""
+
+
+@contextmanager
+def connected(address: str | None, key: str, **options: Any) -> Iterator[None]:
+    """`key` is where the config has the address, and `options` are for `ray.init`. A Ray in use already is left so."""
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        yield
+        return
+    is_private = address in (None, "local")
+    is_local = is_private or (address != "auto" and _reachable_host(str(address), key) in LOOPBACK)
+    with ExitStack() as stack:
+        if is_private:
+            # The folder's path is short, for the sockets in it.
+            folder = stack.enter_context(tempfile.TemporaryDirectory(None, "ray-", "/tmp", ignore_cleanup_errors=True))
+            options = PRIVATE | {"_temp_dir": folder} | options
+        with discreet_ray(key, is_local) as ray, _keeping_sigterm():
+            stack.callback(ray.shutdown, wait_for_processes=True)
+            try:
+                ray.init("local" if is_private else address, **{"logging_level": logging.ERROR} | options)
+            except (ConnectionError, RuntimeError) as error:
+                raise RunError(f"Cannot use the Ray cluster at {address or 'this machine'} ({key}): {error}") from error
+        yield
+
+
+@contextmanager
+def discreet_ray(key: str, is_local: bool) -> Iterator[Any]:
+    """The module, for starting nodes with the options `PRIVATE`, or for joining a cluster."""
+    with ExitStack() as stack:
+        stack.enter_context(patch.dict(os.environ, SETTINGS | (STAY_LOCAL if is_local else {})))
+        ray = from_extra("ray", "ray", key)
+        stack.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", not is_local))
+        # Even with no dashboard and no usage statistics, this server asks cloud metadata services where it is.
+        stack.enter_context(patch("ray._private.node.Node.start_api_server"))
+        yield ray
+
+
+def _reachable_host(address: str, key: str) -> str:
+    """Ray itself would try for minutes."""
+    try:
+        parts = urlsplit(f"//{address}")
+        host, port = parts.hostname, parts.port
+    except ValueError:
+        host = port = None
+    if not (host and port):
+        raise InputError(f"{key} is {address!r}, but must be the HOST:PORT of a Ray cluster's head, auto, or null.")
+    try:
+        socket.create_connection((host, port), CONNECT_SECONDS).close()
+    except OSError as error:
+        raise RunError(f"No Ray cluster answers at {address} ({key}): {error}") from error
+    return host
+
+
+@contextmanager
+def _keeping_sigterm() -> Iterator[None]:
+    """Ray puts in a handler of its own, which exits at once."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)

@@ -1,0 +1,114 @@
+"""Workers as Ray actors."""
+
+import pickle
+import sys
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from embodied_sac.cluster import connected
+from embodied_sac.collection.placement import Handle
+from embodied_sac.config.schema import RayConfig
+from embodied_sac.errors import RunError
+from embodied_sac.processes import GRACE_SECONDS, Lost, answer, packed, packed_env, portable, unwrapped
+
+SMALL_CALL = 100_000
+"""Bytes. A larger call goes through Ray's object store, which sends it once to each machine."""
+
+
+class OnRay:
+    can_replace = True
+
+    def __init__(self, config: RayConfig) -> None:
+        self._config, self._stack = config, ExitStack()
+        # An idle process is started for each CPU of a private Ray.
+        private = {} if config.address else {"num_cpus": 0, "object_store_memory": 1 << 30}
+        self._stack.enter_context(connected(config.address, "collector.address", **private))
+        import ray
+
+        remote: Any = ray.remote
+        self._host = remote(concurrency_groups={"side": 1})(Host).options(
+            num_cpus=config.cpus_per_worker if config.address else 0, scheduling_strategy="SPREAD"
+        )
+
+    def start(self, name: str, build: Callable[[], Any]) -> Handle:
+        pickled = packed_env(name, build)
+        return _Actor(name, self._host.remote(), pickled, self._config.start_seconds)
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        import ray
+
+        call = packed((method, arguments))
+        return call if len(call) < SMALL_CALL else ray.put(call)
+
+    def ready(self, handles: Sequence[Any], seconds: float) -> list[Any]:
+        import ray
+
+        due = [handle.due[0] for handle in handles]
+        arrived = ray.wait(due, timeout=seconds)[0]
+        if arrived and len(due) > 1:
+            arrived = ray.wait(due, num_returns=len(due), timeout=0)[0]
+        return [handle for handle in handles if handle.due[0] in arrived]
+
+    def close(self) -> None:
+        self._stack.close()
+
+
+class Host:
+    """Lives in the actor."""
+
+    def build(self, paths: list[str], pickled: bytes) -> bytes:
+        sys.path += [path for path in paths if path not in sys.path]
+        try:
+            self._served = pickle.loads(pickled)()
+        except Exception as error:
+            return packed((None, portable(error)))
+        return packed((None, None))
+
+    def serve(self, call: bytes) -> bytes:
+        return packed(answer(self._served, call))
+
+
+class _Actor:
+    def __init__(self, name: str, actor: Any, pickled: bytes, start_seconds: float) -> None:
+        self.name, self._actor, self._start_seconds = name, actor, start_seconds
+        self.due = deque([actor.build.remote(sys.path, pickled)])
+        self._closing: Any = None
+
+    def send(self, call: Any) -> None:
+        self.due.append(self._actor.serve.remote(call))
+
+    def result(self) -> Any:
+        return self._get(self.due.popleft())
+
+    def aside(self, call: Any) -> Callable[[], Any]:
+        reference = self._actor.serve.options(concurrency_group="side").remote(call)
+        return lambda: self._get(reference)
+
+    def hang_up(self) -> None:
+        if self._closing is None:
+            self.aside(packed(("interrupt", ())))
+            self._closing = self._actor.serve.remote(packed(("close", ())))
+
+    def close(self) -> None:
+        import ray
+
+        self.hang_up()
+        with suppress(ray.exceptions.RayError):
+            ray.get(self._closing, timeout=GRACE_SECONDS)
+        ray.kill(self._actor)
+
+    def _get(self, reference: Any) -> Any:
+        """Only a worker's start, or a call aside, is waited for here."""
+        import ray
+
+        try:
+            return unwrapped(self.name, pickle.loads(ray.get(reference, timeout=self._start_seconds)))
+        except ray.exceptions.GetTimeoutError:
+            raise RunError(
+                f"{self.name} gave no answer in collector.start_seconds, {self._start_seconds:g}. Has the cluster "
+                "collector.cpus_per_worker to spare for each worker?"
+            ) from None
+        except ray.exceptions.RayError as error:
+            raise Lost(f"{self.name} was lost: {str(error).strip().splitlines()[-1].strip()}") from None

@@ -1,0 +1,35 @@
+"""The kinds of value that keys take."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from embodied_sac.config.parsing import Rule
+
+Count = Annotated[int, Rule("a whole number, 1 or more", lambda n: n >= 1)]
+Natural = Annotated[int, Rule("a whole number, 0 or more", lambda n: n >= 0)]
+Positive = Annotated[float, Rule("a number above 0", lambda x: x > 0)]
+NonNegative = Annotated[float, Rule("a number, 0 or more", lambda x: x >= 0)]
+Fraction = Annotated[float, Rule("a number from 0 to 1", lambda x: 0 <= x <= 1)]
+BelowOne = Annotated[float, Rule("a number from 0 up to, but not, 1", lambda x: 0 <= x < 1)]
+Widths = Annotated[tuple[Count, ...], Rule("a list of one or more layer widths, such as [256,256]", bool)]
+Names = Annotated[tuple[str, ...], Rule("a list of one or more names", bool)]
+ModuleSpec = Annotated[
+    dict[str, Any],
+    Rule(
+        "empty, or a _target_ with its arguments, and optionally _weights_ (a file) and _frozen_ (true or false)",
+        lambda spec: (
+            not spec
+            or (
+                isinstance(spec.get("_target_"), str)
+                and isinstance(spec.get("_weights_"), str | None)
+                and isinstance(spec.get("_frozen_", False), bool)
+            )
+        ),
+    ),
+]
+Aggregate = Literal["min", "mean"]
+Auto = Literal["auto"]
+Device = Annotated[
+    str,
+    Rule("one of auto, cpu, cuda, cuda:N", re.compile(r"auto|cpu|cuda(:\d+)?").fullmatch),
+]

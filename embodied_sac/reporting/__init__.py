@@ -1,0 +1,1 @@
+"""What is made of finished runs: reports, evaluations, videos and exported policies."""
