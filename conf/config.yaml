@@ -23,6 +23,7 @@ runner:
   eval_interval: ${times:${env.hints.eval_interval},${algorithm.hints.eval_factor}}
   eval_episodes: ${env.hints.eval_episodes}
   eval_max_steps: null
+  video: false
   log_interval: ${times:250,${algorithm.hints.eval_factor}}
   checkpoint_seconds: 60
   init_from: null

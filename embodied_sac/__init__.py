@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 
 if TYPE_CHECKING:
-    from embodied_sac.api import Run, load_policy, record, resume, train
+    from embodied_sac.api import Run, evaluate, load_policy, record, resume, train
     from embodied_sac.errors import InputError, RunError
     from embodied_sac.replay.buffer import TrajectoryReplayBuffer
     from embodied_sac.replay.sampling import Hindsight
@@ -20,6 +20,7 @@ __all__ = [
     "RunError",
     "Trajectory",
     "TrajectoryReplayBuffer",
+    "evaluate",
     "load_policy",
     "record",
     "resume",

@@ -12,12 +12,13 @@ from embodied_sac.errors import require
 from embodied_sac.launch import job
 from embodied_sac.launch.arguments import parse_train_arguments
 from embodied_sac.launch.composition import Composer
-from embodied_sac.launch.plan import is_sweep
 from embodied_sac.training.folder import RunFolder
+from embodied_sac.training.plan import is_sweep
 
 if TYPE_CHECKING:
     import gymnasium as gym
 
+    from embodied_sac.reporting.scoring import Evaluation
     from embodied_sac.training.policy import Policy
 
 
@@ -52,6 +53,20 @@ def load_policy(dir: str | os.PathLike[str], which: Literal["final", "best"] = "
     from embodied_sac.training import policy
 
     return policy.load_policy(RunFolder(dir), which)
+
+
+def evaluate(
+    dir: str | os.PathLike[str],
+    episodes: int | None = None,
+    which: Literal["final", "best"] = "final",
+    video: str | os.PathLike[str] | None = None,
+    seed: int | None = None,
+    make_env: Callable[..., gym.Env] | None = None,
+) -> Evaluation:
+    """Play the run's policy, as `embodied-sac eval` does: by default in the episodes of the run's own evaluations."""
+    from embodied_sac.reporting import scoring
+
+    return scoring.evaluate(RunFolder(dir), episodes, which, Path(video) if video else None, seed, make_env)
 
 
 def record(

@@ -3,6 +3,7 @@
 import argparse
 import signal
 import sys
+import textwrap
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from importlib import metadata, resources
@@ -20,16 +21,33 @@ EXAMPLES = """examples:
   embodied-sac train
   embodied-sac train env=halfcheetah algorithm.agg_q=mean model.num_q_heads=5
   embodied-sac train env=gym env.id=my_module:MyRobot-v0
-  embodied-sac train -m seed=0,1,2 hydra/launcher=joblib
-  embodied-sac resume DIR runner.total_steps=200_000
-  embodied-sac buffer import ~/.minari/datasets/my/push-v0 demos"""
+  embodied-sac train -m env=pendulum algorithm=sac,ddpg,a2c,es seed=0,1,2 hydra/launcher=joblib run_dir=race
+  embodied-sac report race --out race.html
+  embodied-sac resume race/0 runner.total_steps=20_000
+  embodied-sac eval race/0 --video pendulum.mp4
+  embodied-sac export race/0 --out policy.onnx
+  embodied-sac buffer show race/0"""
+COMMANDS = """train   train a policy, or run a sweep
+resume  go on with a run or a sweep
+eval    score a trained policy, and film it
+report  draw a run, or compare many
+export  write a policy as ONNX or torch.export
+buffer  inspect, import and export stored data
+Each has its own --help."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    commands = {"train": train, "resume": resume, "buffer": buffer}
-    parser = Parser("embodied-sac", "Soft Actor-Critic for robots and simulated bodies.", EXAMPLES)
+    commands = {
+        "train": train,
+        "resume": resume,
+        "eval": evaluate,
+        "report": report,
+        "export": export,
+        "buffer": buffer,
+    }
+    parser = Parser("embodied-sac", "Reinforcement learning for robots and simulated bodies.", _epilog())
     parser.add_argument("--version", action="version", version=metadata.version("embodied-sac"))
-    parser.add_argument("command", choices=commands, help="each has its own --help")
+    parser.add_argument("command", choices=commands, metavar="COMMAND", help=COMMANDS)
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     try:
         parsed = parser.parse_args(arguments)
@@ -48,7 +66,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def train(arguments: Sequence[str]) -> None:
-    parsed = parse_train_arguments(arguments, f"{_presets()}\n\n{EXAMPLES}")
+    parsed = parse_train_arguments(arguments, _epilog())
     from embodied_sac.launch import composition, job
 
     composer = composition.Composer(parsed.config_dir, parsed.config_name)
@@ -68,7 +86,7 @@ def resume(arguments: Sequence[str]) -> None:
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="runner.total_steps=N extends a run")
     parsed = parser.parse_args(arguments)
     from embodied_sac import api
-    from embodied_sac.launch.plan import is_sweep
+    from embodied_sac.training.plan import is_sweep
 
     if is_sweep(parsed.dir):
         from embodied_sac.launch import sweep
@@ -76,6 +94,43 @@ def resume(arguments: Sequence[str]) -> None:
         sweep.resume(parsed.dir.resolve(), parsed.overrides)
     else:
         api.resume(parsed.dir, overrides=parsed.overrides)
+
+
+def evaluate(arguments: Sequence[str]) -> None:
+    parser = _for_a_policy("eval", "Play a run's deterministic policy, and give its mean return and success rate.")
+    parser.add_argument("--episodes", type=int, metavar="N", help="by default, as many as the run's evaluations")
+    parser.add_argument("--seed", type=int, metavar="N", help="play other episodes than the run's evaluations did")
+    parser.add_argument("--video", type=Path, metavar="FILE", help="film the first episode: an .mp4 or a .gif")
+    parsed = parser.parse_args(arguments)
+    from embodied_sac import api
+    from embodied_sac.training.signals import StopRequests
+
+    with StopRequests():
+        print(api.evaluate(parsed.dir, parsed.episodes, parsed.which, parsed.video, parsed.seed))
+    if parsed.which == "best" and parsed.seed is None:
+        print("It was chosen on these episodes, which flatters it. With --seed N it plays others.")
+
+
+def report(arguments: Sequence[str]) -> None:
+    parser = Parser("embodied-sac report", "Draw one run, finished or not, or compare many over their seeds.")
+    parser.add_argument("dirs", type=Path, nargs="+", metavar="DIR", help="a run, a sweep, or a folder that holds some")
+    parser.add_argument("--out", type=Path, default="report.html", metavar="FILE", help=".html, .png, .pdf or .svg")
+    parsed = parser.parse_args(arguments)
+    from embodied_sac.reporting.report import report
+
+    print(report(parsed.dirs, parsed.out))
+
+
+def export(arguments: Sequence[str]) -> None:
+    parser = _for_a_policy("export", "Write a run's policy, with its normalisation and action scaling inside.")
+    parser.add_argument(
+        "--out", type=Path, default="policy.onnx", metavar="FILE", help=".onnx, or .pt2 for torch.export"
+    )
+    parsed = parser.parse_args(arguments)
+    from embodied_sac.reporting.export import export
+    from embodied_sac.training.folder import RunFolder
+
+    print(export(RunFolder(parsed.dir), parsed.out, parsed.which))
 
 
 def buffer(arguments: Sequence[str]) -> None:
@@ -92,6 +147,9 @@ def buffer(arguments: Sequence[str]) -> None:
     stored = "a buffer, or a run"
     action("info", "show what it holds", stored)
     action("verify", "check every byte, and name what is damaged or missing", stored)
+    showing = action("show", "draw an episode's signals and frames", stored)
+    showing.add_argument("--episode", type=int, default=0, metavar="N", help="from 0, or from -1 at the end (0)")
+    showing.add_argument("--out", type=Path, default="episode.png", metavar="FILE", help=".png, .pdf or .svg")
     action("salvage", "copy all that is sound into a new buffer", stored, "the buffer")
     action("merge", "join buffers, in order", stored, "the buffer", "+")
     action("export", "write it as a Minari dataset", stored, "the dataset")
@@ -111,6 +169,7 @@ def buffer(arguments: Sequence[str]) -> None:
     commands: dict[str, Callable[[], str]] = {
         "info": lambda: maintenance.info(source),
         "verify": lambda: maintenance.verify(source),
+        "show": lambda: _show(source, parsed.episode, parsed.out),
         "salvage": lambda: maintenance.salvage(source, parsed.destination),
         "merge": lambda: maintenance.merge(parsed.sources, parsed.destination),
         "export": lambda: exchange.export_dataset(source, parsed.destination),
@@ -121,6 +180,20 @@ def buffer(arguments: Sequence[str]) -> None:
     }
     with StopRequests():
         print(commands[parsed.action]())
+
+
+def _for_a_policy(command: str, purpose: str) -> Parser:
+    parser = Parser(f"embodied-sac {command}", purpose)
+    parser.add_argument("dir", type=Path, metavar="DIR", help="a run")
+    best = "the policy with the best evaluation, not the final one"
+    parser.add_argument("--best", dest="which", action="store_const", const="best", default="final", help=best)
+    return parser
+
+
+def _show(source: Path, episode: int, out: Path) -> str:
+    from embodied_sac.reporting.episode import show
+
+    return show(source, episode, out)
 
 
 def _facts_of(env_id: str | None) -> tuple["Spaces | None", int | None]:
@@ -135,9 +208,9 @@ def _facts_of(env_id: str | None) -> tuple["Spaces | None", int | None]:
         return fleet.facts.spaces, fleet.facts.time_limit
 
 
-def _presets() -> str:
-    conf = Path(str(resources.files("embodied_sac.conf")))
-    names = {
-        group: sorted(path.stem for path in (conf / group).glob("*.yaml")) for group in ("env", "algorithm", "logger")
-    }
-    return "\n".join(["presets:", *(f"  {group}={'|'.join(presets)}" for group, presets in names.items())])
+def _epilog() -> str:
+    conf, lines = Path(str(resources.files("embodied_sac.conf"))), ["groups and their presets:"]
+    for group in ("env", "algorithm", "model", "collector", "logger"):
+        presets = ", ".join(sorted(path.stem for path in (conf / group).glob("*.yaml")))
+        lines += textwrap.wrap(presets, 100, initial_indent=f"  {group + '=':<11}", subsequent_indent=" " * 13)
+    return "\n".join([*lines, "", EXAMPLES])

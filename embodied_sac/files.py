@@ -6,12 +6,12 @@ import os
 import tempfile
 import time
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from embodied_sac.errors import InputError
+from embodied_sac.errors import InputError, require
 
 PARTIAL = ".partial"
 LOCK = ".lock"
@@ -33,17 +33,29 @@ def require_writable(folder: Path) -> None:
         raise InputError(f"Cannot write in {folder} ({error.strerror}: {nearest}).") from error
 
 
-def write_atomically(path: Path, content: bytes | memoryview) -> None:
-    """Afterwards `path` holds `content` durably. Interrupted anywhere, it holds what it held before."""
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A file to write, which then becomes `path` durably. Interrupted anywhere, `path` holds what it held before."""
     partial = path.with_name(path.name + PARTIAL)
     try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
+        yield partial
+        sync(partial)
         publish(partial, path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes | memoryview) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(content)
+
+
+def prepare_output(path: Path, suffixes: Collection[str]) -> None:
+    """For a file that a user has named. Its folder is made."""
+    require(path.suffix.lower() in suffixes, f"{path} must end in {', '.join(suffixes)}.")
+    require(not path.is_dir(), f"{path} is a folder. Name a file.")
+    require_writable(path.parent)
+    path.parent.mkdir(parents=True, exist_ok=True)
 
 
 def publish(partial: Path, path: Path) -> None:

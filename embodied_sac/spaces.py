@@ -64,6 +64,12 @@ class Part(NamedTuple):
             return len(self.shape) == 3 or (len(self.shape) == 2 and is_large)
         return len(self.shape) == 3 and is_large and not self.choices
 
+    def picture(self, image: np.ndarray) -> np.ndarray:
+        """To look at, `uint8[H, W, 3]`. Without three channels, the first is shown in grey."""
+        image = np.atleast_3d(np.moveaxis(image, 0, -1) if self.channels_first else image)
+        image = image[..., :3] if image.shape[-1] >= 3 else image[..., [0, 0, 0]]
+        return image if self.dtype == "uint8" else (255 * (image - image.min()) / (np.ptp(image) or 1)).astype(np.uint8)
+
     def misfits(self, values: np.ndarray) -> np.ndarray:
         """Which elements of `[..., *shape]` are not finite, or not among the choices."""
         if not self.choices:

@@ -17,6 +17,7 @@ from embodied_sac.devices import to_device
 from embodied_sac.networks.heads import ClippedGaussian, Softmax
 from embodied_sac.networks.mlp import Tensors
 from embodied_sac.networks.modules import or_module
+from embodied_sac.networks.perception import under
 from embodied_sac.randomness import Stream, generator
 from embodied_sac.trajectory import Digest, Round, Trajectory
 
@@ -89,24 +90,24 @@ class ActorCritic(Learner[ActorCriticConfig]):
 
     def values(self, networks: State, steps: Steps, weights: Tensors, features: Tensor) -> tuple[Tensor, Tensor]:
         """V(s) and V(s'), or for SARSA Q(s, a) and Q(s', a'). The second has no gradient."""
-        critic = {name.removeprefix(CRITIC): weight for name, weight in weights.items() if name.startswith(CRITIC)}
-
-        def value(features: Tensor, *action: Tensor) -> Tensor:
-            assert self._critic is not None
-            x = torch.cat([features, *(part.flatten(0, 1) for part in action)], -1)
-            return self._critic(critic, networks["critic_statistics"], x).reshape(steps.reward.shape)
-
+        networks, shape = networks | {"critics": {"weights": weights}}, steps.reward.shape
         with torch.no_grad():
-            following = self.perception(weights, networks["fixed"], steps.next_observation)
-            if self.config.adv_type != "q":
-                next_value = value(following)
-            else:
+            following, next_action = self.perception(weights, networks["fixed"], steps.next_observation), steps.action
+            if self.config.adv_type == "q":
                 # Where the trajectory has no next action, the policy draws one.
                 output = self.actor_network(weights, networks["actor_statistics"], following)[0]
-                next_action = self.head.sample(output.unflatten(0, steps.reward.shape), steps.next_noise)
+                next_action = self.head.sample(output.unflatten(0, shape), steps.next_noise)
                 next_action[:-1] = next_action[:-1].where(steps.done[:-1, :, None], steps.action[1:])
-                next_value = value(following, next_action)
-        return value(features, steps.action) if self.config.adv_type == "q" else value(features), next_value
+            next_value = self.criticise(networks, following, next_action.flatten(0, 1))
+        value = self.criticise(networks, features, steps.action.flatten(0, 1))
+        assert value is not None and next_value is not None
+        return value.reshape(shape), next_value.reshape(shape)
+
+    def criticise(self, networks: State, features: Tensor, action: Tensor) -> Tensor | None:
+        if self._critic is None:
+            return None
+        x = torch.cat([features, action], -1) if self.config.adv_type == "q" else features
+        return self._critic(under(CRITIC, networks["critics"]["weights"]), networks["critic_statistics"], x)
 
     def lesson(self, state: State, trajectory: Trajectory) -> Lesson:
         networks, steps = state["networks"], self.steps(state, trajectory)

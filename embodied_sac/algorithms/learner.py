@@ -23,7 +23,7 @@ from embodied_sac.networks.modules import Network
 from embodied_sac.networks.perception import Perception, encoder_weights
 from embodied_sac.networks.policy import ActionUnits, Actor
 from embodied_sac.randomness import Stream, generator
-from embodied_sac.spaces import Spaces
+from embodied_sac.spaces import Observation, Spaces
 from embodied_sac.trajectory import Digest, Trajectory
 
 State = dict[str, Any]
@@ -60,6 +60,10 @@ class Learner(ABC, Generic[C]):
     def prepare(self, state: State) -> None:
         """Compile before the first round, rather than in it."""
         return
+
+    def criticise(self, networks: State, features: Tensor, action: Tensor) -> Tensor | None:
+        """What each critic says, if there are any."""
+        return None
 
     def settings(self, progress: float) -> dict[str, float]:
         """To log beside the metrics."""
@@ -105,6 +109,24 @@ class Learner(ABC, Generic[C]):
         }
         network = replace(network, hidden_dtype=torch.float32) if isinstance(network, MLP) else network
         return Actor(self.perception, network, self.head, self.spaces, self.units, to_device(tensors, "cpu"))
+
+    def expected_return(self, state: State, observation: Observation) -> float | None:
+        """The critics' mean for the deterministic action, in the env's rewards."""
+        networks, parts = state["networks"], {name: torch.from_numpy(part) for name, part in observation.items()}
+        with torch.no_grad():
+            action = self.units.from_env(self.actor(state).forward(parts))
+            prepared, action = to_device(
+                (self.perception.prepared(parts, self.scaling(state)), action), self.backend.device
+            )
+            features = self.perception(networks[self.encoders_among]["weights"], networks["fixed"], prepared)
+            if (values := self.criticise(networks, features, action)) is None:
+                return None
+        value = float(values.mean())
+        return (
+            normalisers.raw_value(state["rewards"], value, getattr(self.config, "gamma", 1))
+            if state["rewards"]
+            else value
+        )
 
     def mlp(self, inputs: int, outputs: int, critic: bool = False, **options: Any) -> MLP:
         """An actor, or the critics, as `model` has them."""

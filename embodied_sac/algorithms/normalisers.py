@@ -74,10 +74,18 @@ def with_rewards(
 
 def normalised_reward(seen: dict[str, Tensors], reward: Tensor, discount: Tensor | float, gamma: float) -> Tensor:
     """For a discounted sum of k rewards, where `discount` is gamma^k."""
-    scale = max(float(seen["returns"]["var"].sqrt()), float(seen["tracker"]["largest"]) / RETURN_LIMIT) or 1.0
     if gamma < 1:
         reward = reward - _offset(seen["rewards"], seen["tracker"]) * (1 - discount) / (1 - gamma)
-    return reward / scale
+    return reward / _scale(seen)
+
+
+def raw_value(seen: dict[str, Tensors], value: float, gamma: float) -> float:
+    """A discounted sum of normalised rewards, back in the env's units."""
+    return value * _scale(seen) + (_offset(seen["rewards"], seen["tracker"]) / (1 - gamma) if gamma < 1 else 0.0)
+
+
+def _scale(seen: dict[str, Tensors]) -> float:
+    return max(float(seen["returns"]["var"].sqrt()), float(seen["tracker"]["largest"]) / RETURN_LIMIT) or 1.0
 
 
 def _offset(rewards: Tensors, tracker: Tensors) -> float:

@@ -128,6 +128,10 @@ class OffPolicyLearner(Learner[C]):
         skips_actor = self.config.critic_actor_ratio > 1 or state["updates"] < self.config.critic_warmup
         self._scan.prepare(state["networks"], self.inputs(state, batch, range(1, 2), 0.0), [True, not skips_actor])
 
+    def criticise(self, networks: State, features: Tensor, action: Tensor) -> Tensor:
+        pair = torch.cat([features, action], -1)
+        return self._rule.critics(networks["critics"]["weights"], networks["critic_statistics"], pair)
+
     def settings(self, progress: float) -> dict[str, float]:
         return optim.learning_rates(progress, critic=self.config.critic_optim, actor=self.config.actor_optim)
 

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from embodied_sac.collection.history import History
-from embodied_sac.config.schema import EnvConfig
+from embodied_sac.config.schema import Config
 from embodied_sac.envs.describing import Facts
 from embodied_sac.envs.fleet import Fleet
+from embodied_sac.envs.opening import Opener
 from embodied_sac.randomness import Stream, reset_seed
 from embodied_sac.spaces import Observation
 
@@ -19,7 +20,10 @@ CAP_WITHOUT_TIME_LIMIT = 10_000
 class Played(NamedTuple):
     """A row for each episode. Success is -1 where the env did not say."""
 
+    first: Observation
+    """What the policy saw at the start."""
     returns: np.ndarray
+    discounted: np.ndarray
     lengths: np.ndarray
     success: np.ndarray
     success_once: np.ndarray
@@ -34,42 +38,48 @@ class Played(NamedTuple):
         return {name: float(score) for name, score in scores.items()}
 
 
-def episode_cap(facts: Facts, config: EnvConfig, max_steps: int | None) -> int:
+def episode_cap(facts: Facts, config: Config) -> int:
     """In transitions."""
-    return -(-(max_steps or facts.time_limit or CAP_WITHOUT_TIME_LIMIT) // config.action_repeat)
+    return -(-(config.runner.eval_max_steps or facts.time_limit or CAP_WITHOUT_TIME_LIMIT) // config.env.action_repeat)
+
+
+def evaluation_fleet(opener: Opener, config: Config, simulator: bool, batched: bool) -> Fleet:
+    # A batched simulator may run only one env, as ManiSkill does on a CPU.
+    size = min(config.runner.eval_episodes, config.env.num_envs if batched else MAX_ENVS if simulator else 1)
+    return opener.fleet(size, reset_seed(config.seed, Stream.EVALUATION), evaluation=True)
 
 
 def play(
     policy: Callable[[Observation], np.ndarray],
     fleet: Fleet,
-    config: EnvConfig,
-    seed: int,
-    episodes: int,
-    max_steps: int | None,
+    config: Config,
     watch: Callable[[np.ndarray], None] = lambda _: None,
 ) -> Played:
     """Every evaluation of a run plays the same episodes, so that two of them differ only by the policy.
 
     Before each step, `watch` gets the numbers of the episodes that are going on.
     """
-    cap, history = (
-        episode_cap(fleet.facts, config, max_steps),
-        History(fleet.facts.spaces, len(fleet), config.frame_stack),
-    )
-    played = Played(*(np.full(episodes, start) for start in (0.0, 0, -1, -1, False)))
+    episodes, gamma, frames = config.runner.eval_episodes, getattr(config.algorithm, "gamma", 1), config.env.frame_stack
+    cap, history = episode_cap(fleet.facts, config), History(fleet.facts.spaces, len(fleet), frames)
+    starts = fleet.facts.spaces.stacked(frames).empty_observation(episodes)
+    played = Played(starts, *(np.full(episodes, blank) for blank in (0.0, 0.0, 0, -1, -1, False)))
     for first in range(0, episodes, len(fleet)):
-        seeds = {n: reset_seed(seed, Stream.EVALUATION, first + n) for n in range(len(fleet))}
+        seeds = {n: reset_seed(config.seed, Stream.EVALUATION, first + n) for n in range(len(fleet))}
         history.begin(fleet.reset(seeds), fleet.observation)
-        which = np.arange(min(len(fleet), episodes - first))
+        which, discount = np.arange(min(len(fleet), episodes - first)), 1.0
+        for name, part in history.rows(which).items():
+            played.first[name][first + which] = part
         while len(which):
-            watch(first + which)
+            watch(rows := first + which)
             # The whole batch acts, so that an episode's numbers do not depend on when the others end.
-            outcome, rows = fleet.step(policy(history.rows(slice(None)))[which], which), first + which
+            outcome = fleet.step(policy(history.rows(slice(None)))[which], which)
             history.push(which, fleet.observation)
             played.returns[rows] += outcome.reward
-            played.lengths[rows] += config.action_repeat
+            played.discounted[rows] += discount * outcome.reward
+            played.lengths[rows] += config.env.action_repeat
             played.success[rows] = outcome.success
             played.success_once[rows] = np.maximum(played.success_once[rows], outcome.success)
             played.assisted[rows] |= outcome.intervened
             which = which[~(outcome.terminated | outcome.truncated) & (fleet.steps[which] < cap)]
+            discount *= gamma
     return played

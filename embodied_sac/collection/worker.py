@@ -87,7 +87,7 @@ class Worker:
         config, version, error = self._config, order.policy or self._newest, None
         policy = self._policy(version, order)
         if config.algorithm.whole_episodes:
-            cap = episode_cap(self.fleet.facts, config.env, config.runner.eval_max_steps)
+            cap = episode_cap(self.fleet.facts, config)
             trajectory = self._collector.episodes(policy, version.updates, cap, self.should_stop)
         else:
             trajectory, error = self._collector.collect(
@@ -105,14 +105,13 @@ class Worker:
 
     def evaluate(self, actor: Actor) -> Played:
         """On the envs that train, whose open episodes are cut off."""
-        config, runner = self._config, self._config.runner
 
         def watch(_: np.ndarray) -> None:
             if self.should_stop():
                 raise RunError("The evaluation was stopped.")
 
         self._collector.abandon_episodes()
-        return play(actor, self.fleet, config.env, config.seed, runner.eval_episodes, runner.eval_max_steps, watch)
+        return play(actor, self.fleet, self._config, watch)
 
     def restore(self, trajectory: Trajectory, since: Sequence[int]) -> bool:
         own = slice(self._envs.start, self._envs.stop)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, is_dataclass
+from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
@@ -36,8 +37,8 @@ def parse(schema: type[T], plain: Any) -> T:
 
 def keys_of(schema: Any, prefix: str = "") -> Iterator[str]:
     """Every dotted key that `schema` has."""
-    for section in filter(is_dataclass, _alternatives(schema)):
-        for name, hint in get_type_hints(section).items():
+    for section in _alternatives(schema):
+        for name, hint in _hints(section).items() if hasattr(section, "__dataclass_fields__") else ():
             yield prefix + name
             yield from keys_of(hint, f"{prefix}{name}.")
 
@@ -60,7 +61,7 @@ def unknown_key(key: str, root: Any) -> InputError:
     elsewhere = sorted(other for other in known if other.rpartition(".")[2] == name and ".hints." not in other)
     if key in known and "." in key:
         group, _, inner = key.partition(".")
-        owners = [section for section in _alternatives(get_type_hints(root)[group]) if inner in keys_of(section)]
+        owners = [section for section in _alternatives(_hints(root)[group]) if inner in keys_of(section)]
         choices = " or ".join(choice for section in owners for choice in _tag(section)[1])
         advice = f"It does not apply to the chosen {group}, and can be deleted."
         advice += f" It applies where {group}.{_tag(owners[0])[0]} is {choices}."
@@ -69,6 +70,11 @@ def unknown_key(key: str, root: Any) -> InputError:
     else:
         advice = suggest(name, siblings, key.removesuffix(name)) if siblings else f"{parent} has no keys inside it."
     return InputError(f"Unknown key {key}. {advice}")
+
+
+@cache
+def _hints(section: Any) -> dict[str, Any]:
+    return get_type_hints(section, include_extras=True)
 
 
 def _alternatives(hint: Any) -> tuple[Any, ...]:
@@ -119,7 +125,7 @@ def _convert(hint: Any, value: Any, key: str) -> Any:
 
 def _tag(section: Any) -> tuple[str, tuple[str, ...]]:
     """Alternative sections are told apart by their first field, a Literal: its name, and its choices."""
-    name, hint = next(iter(get_type_hints(section).items()))
+    name, hint = next(iter(_hints(section).items()))
     return name, get_args(hint)
 
 
@@ -129,7 +135,7 @@ def _tagged(sections: tuple[Any, ...], plain: Mapping[str, Any], key: str) -> An
 
 
 def _section(schema: Any, plain: Mapping[str, Any], key: str) -> Any:
-    hints, prefix = get_type_hints(schema, include_extras=True), f"{key}." if key else ""
+    hints, prefix = _hints(schema), f"{key}." if key else ""
     for name in plain:
         if name not in hints:
             raise _UnknownKey(f"{prefix}{name}")

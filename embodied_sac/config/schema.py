@@ -116,6 +116,7 @@ class RunnerConfig:
     eval_interval: Natural
     eval_episodes: Natural
     eval_max_steps: Count | None
+    video: bool
     log_interval: Natural
     checkpoint_seconds: NonNegative
     init_from: str | None

@@ -35,6 +35,14 @@ def _installed_gl() -> str:
     raise InputError(f"Rendering needs a GL library, and none was found. {INSTALL}")
 
 
+def simulation_of(env: gym.Env) -> tuple[Any, Any] | None:
+    """MuJoCo's model and data."""
+    holder = getattr(env.unwrapped, "physics", env.unwrapped)
+    model, data = (getattr(holder, name, None) for name in ("model", "data"))
+    model, data = getattr(model, "ptr", model), getattr(data, "ptr", data)
+    return (model, data) if type(model).__name__ == "MjModel" else None
+
+
 class Cameras:
     """Renders without shadows, reflections or multisampling, which cost a CPU some thirty times the rest."""
 
@@ -76,15 +84,12 @@ class Cameras:
             self._context = self._gl = None
 
     def _simulation(self) -> tuple[Any, Any]:
-        holder = getattr(self._env, "physics", self._env)
-        model, data = (getattr(holder, name, None) for name in ("model", "data"))
-        model, data = getattr(model, "ptr", model), getattr(data, "ptr", data)
-        require(
-            type(model).__name__ == "MjModel",
-            f"env.pixels renders MuJoCo tasks, and {type(self._env).__name__} is not one. Images that an env gives "
-            "in its observation need no setting.",
-        )
-        return model, data
+        if not (simulation := simulation_of(self._env)):
+            raise InputError(
+                f"env.pixels renders MuJoCo tasks, and {type(self._env).__name__} is not one. Images that an env gives "
+                "in its observation need no setting."
+            )
+        return simulation
 
     def _prepare(self, model: Any) -> None:
         """Some tasks build a new model for each episode."""

@@ -22,6 +22,7 @@ from embodied_sac.training.signals import StopRequests
 CHANGEABLE = (
     "runner.total_steps",
     "runner.eval_interval",
+    "runner.video",
     "runner.log_interval",
     "runner.checkpoint_seconds",
     "algorithm.replay_buffer.enable_cache",

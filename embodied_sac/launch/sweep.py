@@ -32,10 +32,10 @@ from embodied_sac.errors import InputError, RunError, Stopped, require
 from embodied_sac.files import require_writable
 from embodied_sac.launch import job
 from embodied_sac.launch.composition import Composer, output_dir, prepare_hydra, quoted, resolve
-from embodied_sac.launch.plan import Job, Plan, is_sweep, job_overrides, results_table
 from embodied_sac.machine import usable_cores
 from embodied_sac.replay.store import find_buffer
 from embodied_sac.training.folder import RunFolder, differences
+from embodied_sac.training.plan import Job, Plan, is_sweep, job_overrides, results_table
 
 
 def start(composer: Composer, overrides: Sequence[str]) -> None:

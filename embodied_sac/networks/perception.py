@@ -113,7 +113,7 @@ class Perception:
                 x = _as_channels(x if self.frames > 1 else x[:, None], part, prepared.get(f"shift/{name}"))
             x = x.float().div_(255) if part.dtype == "uint8" else x
             prefix = f"{ENCODER}{name}:"
-            x = self.encoders[name](_under(prefix, weights), _under(prefix, fixed), x)[0]
+            x = self.encoders[name](under(prefix, weights), under(prefix, fixed), x)[0]
             features.append(F.layer_norm(x, x.shape[-1:]).tanh())
         return torch.cat(features, -1) if len(features) > 1 else features[0]
 
@@ -122,7 +122,7 @@ def encoder_weights(weights: Tensors) -> Tensors:
     return {name: weight for name, weight in weights.items() if name.startswith(ENCODER)}
 
 
-def _under(prefix: str, tensors: Tensors) -> Tensors:
+def under(prefix: str, tensors: Tensors) -> Tensors:
     return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
 
 

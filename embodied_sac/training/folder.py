@@ -54,6 +54,9 @@ class RunFolder:
     def resume_command(self) -> str:
         return f"embodied-sac resume {shlex.quote(str(self.path))}"
 
+    def video(self, env_steps: int) -> Path:
+        return self.path / "videos" / f"step-{env_steps:012d}.mp4"
+
     def has_run(self) -> bool:
         return self.config.is_file()
 
@@ -67,12 +70,14 @@ class RunFolder:
     def read(self) -> tuple[Config, Record]:
         if self.path.is_file():
             raise InputError(f"{self.path} is a file. Give the run's folder, which has config.yaml in it.")
+        if not self.has_run() and (self.path / "sweep.json").exists():
+            raise InputError(f"{self.path} is a sweep. Give the folder of one of its jobs.")
         if not self.has_run():
             raise InputError(
                 f"{self.path} is not a run: it has no config.yaml. If it was killed as it began, train again."
             )
         try:
-            plain = yaml.safe_load(self.config.read_bytes())
+            plain = yaml.load(self.config.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
             record = plain.pop("record")
             require_format(record["format_version"], FORMAT_VERSION, self.config)
             return parse(Config, plain | {"run_dir": str(self.path)}), Record(**record)

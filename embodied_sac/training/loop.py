@@ -8,6 +8,7 @@ import shlex
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -21,7 +22,9 @@ from embodied_sac.replay.buffer import TrajectoryReplayBuffer
 from embodied_sac.training.checkpoints import Checkpoint, Checkpoints, write_checkpoint
 from embodied_sac.training.display import Display
 from embodied_sac.training.experience import Experience
-from embodied_sac.training.metrics import MetricsFile, Row, WandbMirror
+from embodied_sac.training.folder import RunFolder
+from embodied_sac.training.metrics import MetricsFile, Row
+from embodied_sac.training.mirrors import Mirror
 from embodied_sac.training.replaying import Replay
 from embodied_sac.training.signals import StopRequests
 from embodied_sac.trajectory import Round
@@ -42,10 +45,10 @@ class Loop:
     experience: Experience
     buffer: TrajectoryReplayBuffer
     replay: Replay | None
-    evaluate: Callable[[Actor], Played] | None
+    evaluate: Callable[[Actor, Path | None], Played] | None
     checkpoints: Checkpoints
     metrics: MetricsFile
-    mirror: WandbMirror | None
+    mirror: Mirror | None
     display: Display
     stop: StopRequests
     wall_seconds: Callable[[], float]
@@ -162,7 +165,13 @@ class Loop:
         if self.evaluate is None:
             return now, []
         began = time.monotonic()
-        scores = self.evaluate(self.learner.actor(now.learner)).scores()
+        video = RunFolder(self.config.run_dir).video(now.env_steps) if self.config.runner.video else None
+        played = self.evaluate(self.learner.actor(now.learner), video)
+        scores = played.scores()
+        if (q := self.learner.expected_return(now.learner, played.first)) is not None:
+            scores |= {"q": q, "discounted_return": float(played.discounted.mean())}
+        if video and self.mirror:
+            self.mirror.write([{"env_steps": now.env_steps, "eval/video": video}])
         now = replace(now, evaluation=scores, evaluated_at=now.env_steps)
         if now.best_return is None or scores["return"] > now.best_return:
             now = replace(now, best_return=scores["return"])

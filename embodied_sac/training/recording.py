@@ -41,7 +41,7 @@ def record(
     ):
         actor.spaces.require_same(fleet.facts.spaces, "the run", "the env")
         collector = Collector(fleet, env.frame_stack, lambda _, k: reset_seed(config.seed, Stream.RECORDING, k))
-        cap, returns, played = episode_cap(fleet.facts, env, config.runner.eval_max_steps), list[float](), 0
+        cap, returns, played = episode_cap(fleet.facts, config), list[float](), 0
         while len(returns) < episodes:
             require(
                 played < TRIES_PER_SUCCESS * episodes,

@@ -12,7 +12,7 @@ import torch
 from embodied_sac import files, machine
 from embodied_sac.algorithms.choice import learner_for
 from embodied_sac.algorithms.off_policy import OffPolicyLearner
-from embodied_sac.config.schema import Config, WandbConfig
+from embodied_sac.config.schema import Config
 from embodied_sac.envs.describing import DECLARE
 from embodied_sac.envs.making import MakeEnv
 from embodied_sac.errors import RunError, require
@@ -27,7 +27,8 @@ from embodied_sac.training.display import Display
 from embodied_sac.training.experience import Experience
 from embodied_sac.training.folder import FORMAT_VERSION, Record, RunFolder
 from embodied_sac.training.loop import Diverged, Loop, recent_return, speed
-from embodied_sac.training.metrics import MetricsFile, WandbMirror
+from embodied_sac.training.metrics import MetricsFile
+from embodied_sac.training.mirrors import Mirror, mirror_for, require_logger
 from embodied_sac.training.origin import Inheritance, open_buffer, open_demos, require_history, starting_point
 from embodied_sac.training.replaying import Replay, hindsight_for
 from embodied_sac.training.signals import StopRequests
@@ -51,7 +52,7 @@ class Sitting:
         self._folder, self._resources = RunFolder(self.config.run_dir), ExitStack()
         self._loop: Loop | None = None
         self._record: Record | None = None
-        self._mirror: WandbMirror | None = None
+        self._mirror: Mirror | None = None
         self._saved: Checkpoint | None = None
         self._begun = False
         try:
@@ -105,6 +106,7 @@ class Sitting:
 
     def _build(self) -> Loop:
         config, folder, record = self.config, self._folder, self._record
+        require_logger(config)
         # A simulator that is seeded only as it is made must not play its first episodes again after a resume.
         stored = self._buffer.span.stop if record and record.loaded else 0
         seed = reset_seed(config.seed, Stream.EPISODE, stored, self._saved.env_steps if self._saved else 0, 0)
@@ -194,9 +196,7 @@ class Sitting:
                 record.loaded, record.loaded_steps = [span.start, span.stop], self._buffer.num_transitions
                 record.loaded_episodes = self._buffer.episodes_before(span.stop)
                 folder.write(config, record)
-            if isinstance(config.logger, WandbConfig) and config.logger.mode != "disabled":
-                run_config = config.to_plain() | {"chosen": record.chosen}
-                self._mirror = WandbMirror(config.logger, folder.path, record.run_id, run_config, self.display.say)
+            self._mirror = mirror_for(config, record, self._saved.env_steps if self._saved else 0, self.display.say)
             self._begun = True
         self.stop.check()
         return record

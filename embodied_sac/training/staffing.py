@@ -2,28 +2,32 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from embodied_sac.collection.crew import Crew
-from embodied_sac.collection.evaluation import MAX_ENVS, Played, play
+from embodied_sac.collection.evaluation import Played, evaluation_fleet, play
 from embodied_sac.collection.placement import Inline, Placement, Processes
 from embodied_sac.config.schema import Config, RayConfig
+from embodied_sac.envs.filming import Camera, prepare_filming
 from embodied_sac.envs.making import MakeEnv
 from embodied_sac.envs.opening import Opener
 from embodied_sac.errors import RunError, require
 from embodied_sac.networks.policy import Actor
-from embodied_sac.randomness import Stream, reset_seed
 from embodied_sac.training.signals import StopRequests
 
 
 class Staff(NamedTuple):
     crew: Crew
-    evaluate: Callable[[Actor], Played] | None
+    evaluate: Callable[[Actor, Path | None], Played] | None
     judge_goals: Callable[..., Any]
 
 
 def open_envs(config: Config, make_env: MakeEnv | None, seed: int, stop: StopRequests, resources: ExitStack) -> Staff:
     """`seed` is for simulators that are seeded as they are made."""
+    if config.runner.video:
+        prepare_filming(".mp4")
     opener, runner = Opener(config.env, make_env), config.runner
     crew = resources.enter_context(closing(Crew(config, opener, _placement(config, stop), stop.requested)))
     facts = crew.open(seed)
@@ -37,7 +41,7 @@ def open_envs(config: Config, make_env: MakeEnv | None, seed: int, stop: StopReq
         "steps. Use another autoreset mode, or env.batched=null.",
     )
 
-    def in_place(actor: Actor) -> Played:
+    def in_place(actor: Actor, video: Path | None) -> Played:
         try:
             with stop.deferred():
                 return crew.call("evaluate", actor)[0]
@@ -46,17 +50,21 @@ def open_envs(config: Config, make_env: MakeEnv | None, seed: int, stop: StopReq
             raise
 
     if not (facts.simulator and runner.eval_episodes):
+        require(not runner.video, "runner.video films evaluations on a simulator's own envs, and this run has none.")
         return Staff(crew, in_place if config.env.eval_in_place and runner.eval_episodes else None, crew.judge_goals)
-    # A batched simulator may run only one env, as ManiSkill does on a CPU.
-    size = min(runner.eval_episodes, config.env.num_envs if facts.batched else MAX_ENVS)
-    fleet = opener.fleet(size, reset_seed(config.seed, Stream.EVALUATION), evaluation=True)
-    resources.enter_context(closing(fleet))
+    opener = Opener(replace(config.env, processes=0), make_env) if runner.video else opener
+    fleet = resources.enter_context(closing(evaluation_fleet(opener, config, True, facts.batched)))
     facts.spaces.require_same(fleet.facts.spaces, "for training", "with env.eval_kwargs")
-    return Staff(
-        crew,
-        lambda actor: play(actor, fleet, config.env, config.seed, runner.eval_episodes, runner.eval_max_steps),
-        fleet.judge_goals if config.remote and not config.env.eval_kwargs else crew.judge_goals,
-    )
+    camera = resources.enter_context(closing(Camera(fleet, config.env.action_repeat))) if runner.video else None
+
+    def apart(actor: Actor, video: Path | None) -> Played:
+        if not (camera and video):
+            return play(actor, fleet, config)
+        video.parent.mkdir(exist_ok=True)
+        with camera.filming(video) as watch:
+            return play(actor, fleet, config, watch)
+
+    return Staff(crew, apart, fleet.judge_goals if config.remote and not config.env.eval_kwargs else crew.judge_goals)
 
 
 def _placement(config: Config, stop: StopRequests) -> Placement:

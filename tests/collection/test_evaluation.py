@@ -13,9 +13,9 @@ def test_success_counts_at_the_last_step_and_at_any_step():
             *outcome, _ = super().step(action)
             return *outcome, {"success": self.count[0] == 2}
 
-    config, lengths = configured("env.simulator=true").env, iter([2, 5])
-    fleet = Opener(config, lambda: SucceedsEarly(next(lengths))).fleet(2, 0)
-    scores = play(lambda _: np.zeros((2, 1)), fleet, config, 0, 3, None).scores()
+    config, lengths = configured("env.simulator=true", "runner.eval_episodes=3"), iter([2, 5])
+    fleet = Opener(config.env, lambda: SucceedsEarly(next(lengths))).fleet(2, 0)
+    scores = play(lambda _: np.zeros((2, 1)), fleet, config).scores()
     assert scores == pytest.approx(
         {"return": 3, "return_std": 2**0.5, "length": 3, "success": 2 / 3, "success_once": 1}
     )

@@ -41,6 +41,9 @@ def test_q_nears_its_true_value(env, bootstrap_type, q):
         "run", *toy("Still", **env), *QUICK, alpha, "algorithm.gamma=0.9", f"algorithm.bootstrap_type={bootstrap_type}"
     )
     assert metrics("run", "train/q")[-1]["train/q"] == pytest.approx(q, rel=0.03)
+    evaluation = metrics("run", "eval/q")[-1]
+    assert evaluation["eval/q"] == pytest.approx(q, rel=0.05)
+    assert evaluation["eval/discounted_return"] == pytest.approx(4.0951 if env["length"] == 5 else 1)
 
 
 def test_the_policy_learns_and_loads():

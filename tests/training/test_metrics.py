@@ -1,7 +1,9 @@
 import time
 from pathlib import Path
 
+import pytest
 import wandb
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import embodied_sac
 from offline_wandb import sittings
@@ -45,3 +47,23 @@ def test_a_wandb_failure_does_not_stop_training(monkeypatch, capsys):
 def test_wandb_can_be_disabled():
     train("run", "logger=wandb", "logger.mode=disabled")
     assert not Path("run/wandb").exists()
+
+
+def test_evaluations_are_filmed_for_wandb():
+    train("run", "logger=wandb", "env=puckworld", "runner.video=true", "runner.eval_interval=64")
+    assert sorted(path.name for path in Path("run/videos").iterdir()) == [
+        "step-000000000064.mp4",
+        "step-000000000128.mp4",
+    ]
+    (sitting,) = sittings("run")
+    assert [row["env_steps"] for row in sitting["rows"] if any("eval/video" in key for key in row)] == [64, 128]
+
+
+def test_tensorboard_shows_each_row_once_across_a_resume():
+    train("run", "logger=tensorboard", "runner.checkpoint_seconds=0")
+    checkpoints("run")[-1].unlink()
+    embodied_sac.resume("run", overrides=["runner.total_steps=160"])
+    events = EventAccumulator("run/tensorboard").Reload().Scalars("train/critic_loss")
+    expected = metrics("run", "updates")
+    assert [event.step for event in events] == [row["env_steps"] for row in expected]
+    assert [event.value for event in events] == pytest.approx([row["train/critic_loss"] for row in expected])

@@ -7,6 +7,7 @@ from typing import Any
 
 from embodied_sac.errors import InputError, require_format
 from embodied_sac.files import write_atomically
+from embodied_sac.text import aligned
 from embodied_sac.training.folder import RunFolder
 
 FORMAT_VERSION = 1
@@ -74,6 +75,4 @@ def results_table(folder: Path, jobs: dict[str, list[str]]) -> str:
         rows.append([name, *(given.get(key, "-") for key in varying), run.status(), *figures])
         if summary.get("error"):
             errors.append(f"job {name} failed: {summary['error'].splitlines()[0]}")
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]
-    return "\n".join(lines + errors)
+    return "\n".join(aligned(rows) + errors)

@@ -1,0 +1,96 @@
+"""A video of one env."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from PIL import Image
+
+from embodied_sac.envs.fleet import Fleet, LocalFleet
+from embodied_sac.envs.pixels import Cameras, choose_gl, simulation_of
+from embodied_sac.errors import InputError, in_a_line, require
+from embodied_sac.files import replacing
+from embodied_sac.imports import from_extra
+
+SIZE = 368
+FASTEST = 50
+"""Frames a second, the most that a GIF can show. Of a faster env, only some steps are filmed."""
+
+
+def prepare_filming(suffix: str) -> None:
+    """Before any env is made."""
+    if suffix.lower() == ".mp4":
+        from_extra("imageio_ffmpeg", "video", "An .mp4")
+    # Only a MuJoCo task needs GL, and says so itself.
+    with suppress(InputError):
+        choose_gl()
+
+
+class Camera:
+    """Looks at a fleet's first env: by MuJoCo, by the env's `render`, or else at an image that it observes."""
+
+    def __init__(self, fleet: Fleet, action_repeat: int) -> None:
+        if not isinstance(fleet, LocalFleet):
+            raise InputError("A batched simulator cannot be filmed.")
+        env, self._cameras = fleet.envs[0], None
+        images = [name for name, part in fleet.facts.spaces.observation.items() if part.is_image]
+        if simulation_of(env):
+            self._cameras = cameras = Cameras(env, SIZE, ())
+            self._look: Callable[[], Any] = lambda: cameras.render()[0]
+        elif "rgb_array" in env.metadata.get("render_modes", ()):
+            env.unwrapped.render_mode, self._look = "rgb_array", env.render
+        else:
+            require(images, "The env cannot be filmed: it has no render mode rgb_array, and observes no image.")
+            self._look = lambda: fleet.facts.spaces.observation[images[0]].picture(fleet.observation[images[0]][0])
+        rate = (env.metadata.get("render_fps") or 30) / action_repeat
+        self._every = int(np.ceil(rate / FASTEST))
+        self._rate = rate / self._every
+
+    @contextmanager
+    def filming(self, path: Path) -> Iterator[Callable[[np.ndarray], None]]:
+        """Gives a `watch` for `play`, which films episode 0."""
+        frames, steps = list[np.ndarray](), 0
+
+        def watch(episodes: np.ndarray) -> None:
+            nonlocal steps
+            if episodes[0] == 0 and (steps := steps + 1) % self._every == 1 % self._every:
+                frames.append(self._frame())
+
+        yield watch
+        with replacing(path) as partial:
+            if path.suffix.lower() == ".gif":
+                first, *rest = map(Image.fromarray, frames)
+                first.save(partial, "GIF", save_all=True, append_images=rest, duration=1000 / self._rate, loop=0)
+                return
+            import imageio_ffmpeg
+
+            options = {
+                "fps": self._rate,
+                "macro_block_size": 2,
+                "ffmpeg_log_level": "error",
+                "output_params": ["-f", "mp4"],
+            }
+            writer = imageio_ffmpeg.write_frames(str(partial.absolute()), frames[0].shape[1::-1], **options)
+            for frame in (None, *frames):
+                writer.send(frame)
+            writer.close()
+
+    def close(self) -> None:
+        if self._cameras:
+            self._cameras.close()
+
+    def _frame(self) -> np.ndarray:
+        try:
+            frame = np.array(self._look(), order="C")
+        except gym.error.DependencyNotInstalled as error:
+            raise InputError(f"A video of this env needs a package ({error}). Try: pip install '.[video]'") from error
+        except Exception as error:
+            advice = "If it must be made for that, train it with env.eval_kwargs.render_mode=rgb_array."
+            raise InputError(f"The env fails to render: {in_a_line(error)}. {advice}") from error
+        is_picture = frame.dtype == np.uint8 and frame.shape[2:] == (3,)
+        require(is_picture, f"The env renders {frame.dtype}{list(frame.shape)}, and a video needs uint8[H, W, 3].")
+        # Video codecs need even sides.
+        return np.ascontiguousarray(frame[: len(frame) // 2 * 2, : frame.shape[1] // 2 * 2])

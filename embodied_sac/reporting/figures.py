@@ -1,0 +1,133 @@
+"""The pictures: of one run, and of a comparison."""
+
+import io
+import math
+import textwrap
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import groupby
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from embodied_sac.reporting.groups import Group
+from embodied_sac.reporting.runs import Table
+
+FORMATS = (".png", ".pdf", ".svg")
+BINS = 400
+COLOURS = 10
+PANELS = {
+    "return": ("train/return", "eval/return"),
+    "success": ("train/success", "eval/success", "train/unassisted_success"),
+    "critic loss": ("train/critic_loss",),
+    "actor loss": ("train/actor_loss",),
+    "alpha loss": ("train/alpha_loss",),
+    "alpha": ("train/alpha",),
+    "entropy": ("train/entropy", "train/target_entropy"),
+    "Q against the realised discounted return": ("eval/q", "eval/discounted_return"),
+    "fitness": ("train/fitness_mean", "train/fitness_max"),
+    "update norm": ("train/update_norm",),
+    "intervention rate": ("train/intervention_rate",),
+    "policy age, updates": ("train/policy_age",),
+}
+STYLE = {
+    "text.parse_math": False,
+    "text.usetex": False,
+    "svg.fonttype": "none",
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.alpha": 0.25,
+    "legend.frameon": False,
+}
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    """Names are drawn as they are, never as formulas."""
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def rendered(figure: Figure, suffix: str, caption: Sequence[str] = ()) -> bytes:
+    if caption:
+        figure.text(0.01, -0.01, "\n".join(caption), va="top", family="monospace", size=8)
+    memory = io.BytesIO()
+    figure.savefig(memory, format=suffix[1:].lower(), dpi=110, bbox_inches="tight" if caption else None)
+    return memory.getvalue()
+
+
+def series(tables: Sequence[Table]) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """Each metric against steps. A long one is averaged over stretches."""
+    found = {}
+    for table in tables:
+        for name in table.keys() - {"env_steps"}:
+            points = np.stack([table["env_steps"], table[name]])[:, np.isfinite(table[name])]
+            starts = np.unique(np.linspace(0, points.shape[1], BINS, endpoint=False).astype(int))
+            if points.size:
+                x, y = np.add.reduceat(points, starts, 1) / np.diff([*starts, points.shape[1]])
+                found[name] = x, y
+    return found
+
+
+def run_figure(metrics: dict[str, tuple[np.ndarray, np.ndarray]], seconds: dict[str, float]) -> Figure:
+    panels = {title: shown for title, names in PANELS.items() if (shown := [name for name in names if name in metrics])}
+    rows = math.ceil((len(panels) + 1) / 3)
+    figure = Figure((12, 2.9 * rows), layout="constrained")
+    for place, (title, names) in enumerate(panels.items()):
+        axes = figure.add_subplot(rows, 3, place + 1, title=title)
+        for name in names:
+            is_backdrop = name in ("train/return", "train/success") and len(names) > 1
+            marker = "." if len(metrics[name][0]) < 30 else ""
+            axes.plot(*metrics[name], label=name, marker=marker, linewidth=1.3, alpha=0.45 if is_backdrop else 1)
+        if len(names) > 1:
+            axes.legend()
+        _against(axes, "environment steps")
+    axes = figure.add_subplot(rows, 3, len(panels) + 1, title="where the time went", xlabel="seconds")
+    bars = axes.barh(list(seconds), list(seconds.values()))
+    axes.bar_label(bars, [f"{value / (sum(seconds.values()) or 1):.0%}" for value in seconds.values()], padding=3)
+    axes.margins(x=0.15)
+    axes.invert_yaxis()
+    return figure
+
+
+def comparison_figure(groups: Sequence[Group]) -> Figure:
+    """A row for each task. A label keeps its colour across tasks, and groups past the tenth are grey."""
+    tasks = {task: list(own) for task, own in groupby(groups, lambda group: group.task)}
+    labels = list(dict.fromkeys(group.label for group in groups))
+    figure = Figure((12, 3.4 * len(tasks)), layout="constrained")
+    for (task, own), row in zip(
+        tasks.items(), figure.subplots(len(tasks), 2, squeeze=False, sharey="row"), strict=True
+    ):
+        for rank, group in reversed(list(enumerate(own))):
+            colour = f"C{labels.index(group.label) if len(labels) <= COLOURS else rank}" if rank < COLOURS else "0.85"
+            for axes, (x, estimate) in zip(row, (group.by_steps, group.by_seconds), strict=True):
+                axes.plot(
+                    x,
+                    estimate[0],
+                    color=colour,
+                    marker="." if len(x) < 30 else "",
+                    linestyle="-" if group.is_complete else "--",
+                )
+                if rank < COLOURS:
+                    axes.fill_between(x, *estimate[1:], color=colour, alpha=0.15, linewidth=0)
+        names = [textwrap.fill(f"{group.label} (n={group.seeds})", 40, max_lines=3) for group in own[:COLOURS]]
+        row[1].legend(row[1].lines[::-1][:COLOURS], names, loc="upper left", bbox_to_anchor=(1, 1), fontsize=8)
+        row[0].set(title=task, ylabel=own[0].metric)
+        row[1].set(title=task)
+        _against(row[0], "environment steps")
+        _against(row[1], "wall time, seconds")
+    return figure
+
+
+def _against(axes: Axes, label: str) -> None:
+    axes.set_xlabel(label)
+    axes.set_xlim(left=0)
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))

@@ -1,0 +1,197 @@
+"""Comparing runs: those of one task that differ only by their seeds are a group."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from embodied_sac.config.parsing import flatten
+from embodied_sac.reporting.runs import Run
+from embodied_sac.reporting.statistics import bootstrapped, interquartile_mean
+
+POINTS = 100
+RECENT_EPISODES = 10
+WITHOUT_EFFECT = (
+    *("seed", "run_dir", "logger", "env.hints", "algorithm.hints", "env.processes", "collector.address"),
+    *(f"runner.{key}" for key in ("total_steps", "eval_interval", "log_interval", "checkpoint_seconds", "video")),
+    *(f"algorithm.replay_buffer.{key}" for key in ("enable_cache", "cache_size", "cache_bytes", "max_disk_bytes")),
+)
+"""On what a run has learned by a given step."""
+
+
+class Progress(NamedTuple):
+    """Of one run."""
+
+    steps: np.ndarray
+    seconds: np.ndarray
+    returns: np.ndarray
+    success: np.ndarray
+
+
+class Curve(NamedTuple):
+    x: np.ndarray
+    estimate: np.ndarray
+    """`[3, X]`: the interquartile mean and its interval."""
+
+
+@dataclass(frozen=True)
+class Group:
+    task: str
+    label: str
+    metric: str
+    seeds: int
+    by_steps: Curve
+    by_seconds: Curve
+    success: float
+    seconds: float
+    is_complete: bool
+    left_out: int
+
+    @property
+    def score(self) -> np.ndarray:
+        return self.by_steps.estimate[:, -1]
+
+
+def compare(runs: Sequence[Run]) -> tuple[list[Group], list[str]]:
+    """The groups, by task and best first, and notes on all that was left out or set apart."""
+    groups, notes = [], _differences_of_setting(runs)
+    given = {run.name: _given(run) for run in runs}
+    for task, own in _partition(runs, (run.task for run in runs)).items():
+        progress = {run.name: _progress(run, "eval") for run in own}
+        if (metric := "eval" if any(progress.values()) else "train") == "train":
+            progress = {run.name: _progress(run, "train") for run in own}
+        settings = {run.name: _settings(run) for run in own}
+        members = list(_partition(own, (repr(settings[run.name]) for run in own)).values())
+        labels = _labels([given[first.name] for first, *_ in members], [settings[first.name] for first, *_ in members])
+        found = []
+        for label, seeds in zip(labels, members, strict=True):
+            if used := _usable(seeds, progress, notes):
+                curves: list[Any] = [progress[run.name] for run in used]
+                is_complete = all(run.status == "finished" for run in used)
+                label = label or used[0].config.algorithm.loss_type
+                found.append(_group(task, label, f"{metric}/return", curves, is_complete, len(seeds) - len(used)))
+        if len({run.config.runner.total_steps for run in own if run.status == "finished"}) > 1:
+            notes.append(f"On {task}, runs differ in runner.total_steps, so their final returns are not a fair race.")
+        groups += sorted(found, key=lambda group: -group.score[0])
+    return groups, notes
+
+
+def _partition(runs: Sequence[Run], keys: Iterable[str]) -> dict[str, list[Run]]:
+    parts = defaultdict(list)
+    for run, key in zip(runs, keys, strict=True):
+        parts[key].append(run)
+    return parts
+
+
+def _has_effect(key: str) -> bool:
+    return not any(f"{key}.".startswith(f"{other}.") for other in WITHOUT_EFFECT)
+
+
+def _circumstances(run: Run) -> dict[str, Any]:
+    return {"precision": run.record.chosen["precision"]} | run.record.versions
+
+
+def _settings(run: Run) -> dict[str, Any]:
+    return {key: value for key, value in flatten(run.config.to_plain()).items() if _has_effect(key)} | _circumstances(
+        run
+    )
+
+
+def _given(run: Run) -> dict[str, Any]:
+    pairs = (line.lstrip("+").partition("=")[::2] for line in run.record.overrides)
+    return {key: value for key, value in pairs if _has_effect(key) and not key.startswith("hydra")}
+
+
+def _varying(each: Sequence[Mapping[str, Any]]) -> list[str]:
+    keys = dict.fromkeys(key for settings in each for key in settings)
+    return [key for key in keys if len({repr(settings.get(key)) for settings in each}) > 1]
+
+
+def _labels(given: list[dict[str, Any]], settings: list[dict[str, Any]]) -> list[str]:
+    """As on the command line, since one preset changes many keys. Where that does not tell groups apart, by key."""
+    keys = _varying(given) or ["algorithm"]
+    labels = [" ".join(f"{key}={own[key]}" for key in keys if key in own) for own in given]
+    for label in set(labels):
+        alike = [n for n, other in enumerate(labels) if other == label]
+        for key in _varying([settings[n] for n in alike]):
+            if len({labels[n] for n in alike}) < len(alike):
+                for n in alike:
+                    labels[n] = f"{labels[n]} {key}={settings[n].get(key)}".strip()
+    return labels
+
+
+def _differences_of_setting(runs: Sequence[Run]) -> list[str]:
+    notes, each = [], [_circumstances(run) for run in runs]
+    for key in _varying(each):
+        parts = _partition(runs, (str(own.get(key)) for own in each))
+        shares = "; ".join(f"{value} in {_named(own)}" for value, own in parts.items())
+        what = key if key == "precision" else f"the version of {key}"
+        notes.append(f"The runs differ in {what} ({shares}), and are not averaged across that.")
+    if len({run.record.hardware for run in runs}) > 1:
+        notes.append("The runs differ in hardware, so their wall times may not compare.")
+    return notes
+
+
+def _named(runs: Sequence[Run]) -> str:
+    return ", ".join(run.name for run in runs[:5]) + (f" and {len(runs) - 5} more" if len(runs) > 5 else "")
+
+
+def _usable(runs: list[Run], progress: Mapping[str, Progress | None], notes: list[str]) -> list[Run]:
+    """The runs that went the whole way. If none has yet, all that are under way."""
+    finished = [run.config.runner.total_steps for run in runs if run.status == "finished" and progress[run.name]]
+    used: dict[int, Run] = {}
+    for run in runs:
+        own = progress[run.name]
+        if run.status == "failed":
+            notes.append(f"{run.name} failed, and is left out: {run.folder.read_summary().get('error')}")
+        elif not own:
+            notes.append(f"{run.name} is {run.status} and has no return to show, so it is left out.")
+        elif finished and (run.status != "finished" or run.config.runner.total_steps < max(finished)):
+            notes.append(
+                f"{run.name} is shorter than its group ({run.status}, at {own.steps[-1]:,.0f} steps), and is left out."
+            )
+        elif (twin := used.setdefault(run.config.seed, run)) is not run:
+            notes.append(f"{run.name} has the seed and the settings of {twin.name}, and is left out.")
+        elif not finished:
+            notes.append(
+                f"{run.name} is {run.status}, at {own.steps[-1]:,.0f} steps. Its group ends with its shortest run."
+            )
+    return list(used.values())
+
+
+def _progress(run: Run, kind: str) -> Progress | None:
+    rows, clock = run.tables(f"{kind}/return", "updates") if kind == "train" else run.tables("eval/return") * 2
+    if not (rows and clock):
+        return None
+    steps, columns = (
+        rows["env_steps"],
+        [rows[f"{kind}/return"], rows.get(f"{kind}/success", rows["env_steps"] * np.nan)],
+    )
+    if kind == "train":
+        counts = np.minimum(np.arange(len(steps)) + 1, RECENT_EPISODES)
+        columns = [np.convolve(column, np.ones(RECENT_EPISODES))[: len(steps)] / counts for column in columns]
+    return Progress(steps, np.interp(steps, clock["env_steps"], clock["time/wall_seconds"]), *columns)
+
+
+def _group(task: str, label: str, metric: str, runs: list[Progress], is_complete: bool, left_out: int) -> Group:
+    def curve(xs: list[np.ndarray]) -> Curve:
+        """Up to where the first run ends, and from where the last begins."""
+        end = min(x[-1] for x in xs)
+        start = min(end, max(x[0] for x in xs))
+        inside = np.unique(np.concatenate(xs).clip(start, end))
+        grid = inside if len(inside) <= POINTS else np.linspace(start, end, POINTS)
+        values = np.stack([np.interp(grid, x, run.returns) for x, run in zip(xs, runs, strict=True)], -1)
+        if is_complete and xs[0] is runs[0].steps:
+            # Rounds of whole episodes end a little apart, and each run's last return is the one that counts.
+            values[-1] = [run.returns[-1] for run in runs]
+        return Curve(grid, bootstrapped(interquartile_mean, values))
+
+    by_steps, by_seconds = curve([run.steps for run in runs]), curve([run.seconds for run in runs])
+    ends = [
+        (np.interp(by_steps.x[-1], run.steps, run.success), np.interp(by_steps.x[-1], run.steps, run.seconds))
+        for run in runs
+    ]
+    success, seconds = np.mean(ends, 0)
+    return Group(task, label, metric, len(runs), by_steps, by_seconds, success, seconds, is_complete, left_out)

@@ -1,0 +1,90 @@
+"""Finding runs, and reading their metrics."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from embodied_sac.config.schema import Config
+from embodied_sac.errors import InputError, require
+from embodied_sac.files import LOCK
+from embodied_sac.training.folder import Record, RunFolder
+from embodied_sac.training.plan import Plan, is_sweep
+
+MOST_ROWS = 20_000
+"""Of one kind. Of more, an evenly spaced choice is read."""
+
+Table = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    folder: RunFolder
+    config: Config
+    record: Record
+    status: str
+
+    @property
+    def task(self) -> str:
+        return self.config.env.id or "make_env"
+
+    def tables(self, *keys: str) -> list[Table]:
+        """For each key, the rows that have it, as columns. A row that lacks a column has NaN there."""
+        content = self.folder.metrics.read_bytes() if self.folder.metrics.exists() else b""
+        try:
+            return [_table(content, key) for key in keys]
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{self.folder.metrics} is damaged: {error}") from error
+
+
+def find_runs(folders: Sequence[Path]) -> tuple[list[Run], list[str]]:
+    """In and under `folders`. Also gives a note for each job that has nothing to read."""
+    paths = []
+    for folder in folders:
+        require(folder.is_dir(), f"{folder} is not a folder. Name a run, a sweep, or a folder that holds some.")
+        paths += (found := list(_walk(folder.resolve())))
+        require(found, f"There is no run in {folder}.")
+    paths = list(dict.fromkeys(paths))
+    root, runs, notes = os.path.commonpath([path.parent for path in paths]), [], []
+    for path in paths:
+        run, name = RunFolder(path), os.path.relpath(path, root)
+        if not run.has_run():
+            error = run.read_summary().get("error")
+            notes.append(f"{name} failed before it began: {error}" if error else f"{name} has not started.")
+            continue
+        try:
+            runs.append(Run(name, run, *run.read(), run.status()))
+        except InputError as error:
+            notes.append(f"{name} is left out. {error}")
+    require(runs, "\n".join(["No run can be read.", *notes[:5]]))
+    return runs, notes
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    run = RunFolder(folder)
+    if run.has_run() and ((folder / LOCK).exists() or run.metrics.exists()):
+        yield folder
+    elif is_sweep(folder) and (jobs := Plan.read(folder).jobs):
+        yield from (folder / job.name for job in jobs)
+    elif run.summary.is_file():
+        yield folder
+    else:
+        for child in sorted(folder.iterdir(), key=lambda path: (len(path.name), path)):
+            if child.is_dir() and not (child.is_symlink() and not RunFolder(child).has_run()):
+                yield from _walk(child)
+
+
+def _table(content: bytes, key: str) -> Table:
+    # A running run may be in the middle of its last line.
+    whole = content.rfind(b"\n") + 1
+    places = [match.start() for match in re.compile(re.escape(f'"{key}":').encode()).finditer(content, 0, whole)]
+    chosen = np.linspace(0, len(places) - 1, min(len(places), MOST_ROWS)).round().astype(int).tolist()
+    lines = (content[content.rfind(b"\n", 0, places[n]) + 1 : content.index(b"\n", places[n])] for n in chosen)
+    rows = json.loads(b"[" + b",".join(lines) + b"]")
+    names = dict.fromkeys(name for row in rows for name in row)
+    return {name: np.array([row.get(name) for row in rows], float) for name in names}

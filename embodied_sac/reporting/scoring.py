@@ -1,0 +1,94 @@
+"""`embodied-sac eval`: playing a stored policy."""
+
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from embodied_sac import files
+from embodied_sac.collection.evaluation import evaluation_fleet, play
+from embodied_sac.envs.filming import Camera, prepare_filming
+from embodied_sac.envs.making import MakeEnv
+from embodied_sac.envs.opening import Opener
+from embodied_sac.errors import require
+from embodied_sac.reporting.statistics import bootstrapped, mean, wilson_interval
+from embodied_sac.training.folder import RunFolder
+from embodied_sac.training.policy import load_policy
+
+USUAL_EPISODES = 10
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Intervals are at 95%. Success is None where the env does not report it."""
+
+    returns: list[float]
+    mean_return: float
+    return_interval: tuple[float, float] | None
+    mean_length: float
+    success_rate: float | None
+    success_interval: tuple[float, float] | None
+
+    def __str__(self) -> str:
+        interval = " (95% interval {:,.5g} to {:,.5g})".format(*self.return_interval) if self.return_interval else ""
+        lines = [
+            f"episodes {len(self.returns)}",
+            f"return   {self.mean_return:,.5g}{interval}",
+            f"length   {self.mean_length:,.5g}",
+        ]
+        if self.success_rate is not None and self.success_interval:
+            lines.append(
+                "success  {:.0%} (95% interval {:.0%} to {:.0%})".format(self.success_rate, *self.success_interval)
+            )
+        return "\n".join(lines)
+
+
+def evaluate(
+    folder: RunFolder,
+    episodes: int | None,
+    which: Literal["final", "best"],
+    video: Path | None,
+    seed: int | None,
+    make_env: MakeEnv | None,
+) -> Evaluation:
+    config, record = folder.read()
+    episodes = (config.runner.eval_episodes or USUAL_EPISODES) if episodes is None else episodes
+    require(episodes >= 1, f"The number of episodes is {episodes}, but must be 1 or more.")
+    require(seed is None or seed >= 0, f"The seed is {seed}, but must be 0 or more.")
+    require(
+        config.env.id or make_env, f"{folder.path} was trained with make_env: call embodied_sac.evaluate from Python."
+    )
+    config = replace(
+        config, seed=config.seed if seed is None else seed, runner=replace(config.runner, eval_episodes=episodes)
+    )
+    actor = load_policy(folder, which).actor
+    if video:
+        files.prepare_output(video, (".mp4", ".gif"))
+        prepare_filming(video.suffix)
+    with ExitStack() as stack:
+        if not record.simulator:
+            # A robot that the run is driving must not be opened again.
+            stack.enter_context(files.lock(folder.path))
+        opener = Opener(replace(config.env, processes=0) if video else config.env, make_env)
+        fleet = stack.enter_context(
+            closing(evaluation_fleet(opener, config, record.simulator, bool(config.env.batched)))
+        )
+        actor.spaces.require_same(fleet.facts.spaces, "the run", "the env")
+        watching: list[Callable[[np.ndarray], None]] = []
+        if video:
+            camera = stack.enter_context(closing(Camera(fleet, config.env.action_repeat)))
+            watching.append(stack.enter_context(camera.filming(video)))
+        played = play(actor, fleet, config, *watching)
+    scores, (_, low, high) = played.scores(), bootstrapped(mean, played.returns).tolist()
+    success = scores.get("success")
+    return Evaluation(
+        returns=played.returns.tolist(),
+        mean_return=scores["return"],
+        return_interval=(low, high) if episodes > 1 else None,
+        mean_length=scores["length"],
+        success_rate=success,
+        success_interval=None if success is None else wilson_interval(success, episodes),
+    )

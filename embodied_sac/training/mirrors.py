@@ -1,0 +1,107 @@
+"""The rows of `metrics.jsonl` again, in Weights & Biases or TensorBoard."""
+
+import os
+import queue
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from embodied_sac.config.schema import Config, WandbConfig
+from embodied_sac.imports import from_extra
+from embodied_sac.training.folder import Record
+
+Rows = Iterator[Mapping[str, Any]]
+Sink = Callable[[Rows, dict[str, Any]], None]
+"""Takes rows until they end, by which time the summary has been filled in."""
+
+
+class Mirror:
+    """Feeds a sink from a thread, so that neither its start-up nor its failures hold up training."""
+
+    def __init__(self, name: str, sink: Sink, warn: Callable[[str], None]) -> None:
+        self._name, self._sink, self._warn = name, sink, warn
+        self._queue: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._summary: dict[str, Any] = {}
+        self._thread = threading.Thread(target=self._work, name=name, daemon=True)
+        self._failed = False
+
+    def write(self, rows: Sequence[Mapping[str, Any]]) -> None:
+        if self._thread.ident is None:
+            self._thread.start()
+        if not self._failed:
+            for row in rows:
+                self._queue.put(row)
+
+    def close(self, summary: dict[str, Any]) -> None:
+        if self._thread.ident is None and summary["status"] == "stopped":
+            return
+        self.write([])
+        self._summary.update(summary)
+        self._queue.put(None)
+        self._thread.join(timeout=10 if summary["status"] == "stopped" else 120)
+
+    def _work(self) -> None:
+        try:
+            self._sink(iter(self._queue.get, None), self._summary)
+        except Exception as error:
+            self._failed = True
+            self._warn(
+                f"{self._name} logging has stopped ({error}). Training goes on, and metrics.jsonl has everything."
+            )
+
+
+def require_logger(config: Config) -> None:
+    if config.logger.backend == "tensorboard":
+        from_extra("tensorboard", "tensorboard", "logger=tensorboard")
+
+
+def mirror_for(config: Config, record: Record, env_steps: int, warn: Callable[[str], None]) -> Mirror | None:
+    """For a sitting that logs the rows after `env_steps`."""
+    logger = config.logger
+    if isinstance(logger, WandbConfig) and logger.mode != "disabled":
+        return Mirror("W&B", lambda *data: _to_wandb(config, logger, record, *data), warn)
+    if logger.backend == "tensorboard":
+        return Mirror("TensorBoard", lambda rows, _: _to_tensorboard(Path(config.run_dir), env_steps, rows), warn)
+    return None
+
+
+def _to_wandb(config: Config, logger: WandbConfig, record: Record, rows: Rows, summary: dict[str, Any]) -> None:
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    import wandb
+
+    folder, offline = Path(config.run_dir), logger.mode == "offline"
+    run = wandb.init(
+        mode=logger.mode,
+        project=logger.project,
+        entity=logger.entity,
+        group=logger.group,
+        name=logger.name or "/".join(folder.parts[-2:]),
+        tags=logger.tags,
+        id=record.run_id,
+        resume=None if offline else "allow",
+        reinit="create_new",
+        dir=folder,
+        config=config.to_plain() | {"chosen": record.chosen},
+        # The system monitor asks cloud metadata services about the machine.
+        settings=wandb.Settings(console="off", silent=offline, x_disable_stats=offline, x_disable_meta=offline),
+    )
+    try:
+        run.define_metric("*", step_metric="env_steps")
+        for row in rows:
+            videos = {key: wandb.Video(str(path), format="mp4") for key, path in row.items() if isinstance(path, Path)}
+            run.log({**row, **videos})
+        run.summary.update(summary)
+    finally:
+        run.finish(exit_code=int(summary.get("status", "failed") == "failed"))
+
+
+def _to_tensorboard(folder: Path, env_steps: int, rows: Rows) -> None:
+    from torch.utils.tensorboard import SummaryWriter
+
+    # What an earlier sitting logged past the checkpoint is logged again, and the purge hides the first copy.
+    with SummaryWriter(folder / "tensorboard", purge_step=env_steps + 1, flush_secs=10) as writer:
+        for row in rows:
+            for key, value in row.items():
+                if key != "env_steps" and not isinstance(value, Path):
+                    writer.add_scalar(key, value, row["env_steps"])
