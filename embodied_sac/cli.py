@@ -23,7 +23,7 @@ EXAMPLES = """examples:
   embodied-sac train env=gym env.id=my_module:MyRobot-v0
   embodied-sac train -m env=pendulum algorithm=sac,ddpg,a2c,es seed=0,1,2 hydra/launcher=joblib run_dir=race
   embodied-sac report race --out race.html
-  embodied-sac resume race/0 runner.total_steps=20_000
+  embodied-sac resume race
   embodied-sac eval race/0 --video pendulum.mp4
   embodied-sac export race/0 --out policy.onnx
   embodied-sac buffer show race/0"""
@@ -50,7 +50,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("command", choices=commands, metavar="COMMAND", help=COMMANDS)
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     try:
-        parsed = parser.parse_args(arguments)
+        parsed = parser.parse_args((sys.argv[1:] if arguments is None else arguments) or ["--help"])
         commands[parsed.command](parsed.arguments)
     except (InputError, RunError) as error:
         print(f"error: {error}", file=sys.stderr)

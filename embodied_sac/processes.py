@@ -20,6 +20,8 @@ from embodied_sac.errors import InputError, RunError, in_a_line
 
 GRACE_SECONDS = 10.0
 """How long a child has to close what it holds, before it is killed."""
+ORPHAN_SECONDS = 300.0
+"""The same, once its owner has been killed and it has been interrupted. A robot may be slow to park."""
 
 Answer = tuple[Any, BaseException | None]
 
@@ -42,7 +44,6 @@ class Child:
             descriptors = [theirs.fileno(), their_side.fileno()]
             self._process = subprocess.Popen(
                 [sys.executable, "-m", __name__, *map(str, descriptors), str(os.getpid())],
-                stdin=subprocess.DEVNULL,
                 pass_fds=descriptors,
                 env={"OMP_NUM_THREADS": "1"} | os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
                 start_new_session=True,
@@ -70,6 +71,10 @@ class Child:
         with suppress(ConnectionError):
             self._side.send_bytes(call)
         return lambda: self._answer(self._side)
+
+    def insist(self) -> None:
+        """Raise a KeyboardInterrupt in the call that is going on."""
+        self._process.send_signal(signal.SIGUSR1)
 
     def hang_up(self) -> None:
         self.connection.close()
@@ -115,7 +120,7 @@ def answer(served: Any, call: bytes) -> Answer:
     try:
         method, arguments = pickle.loads(call)
         return getattr(served, method)(*arguments), None
-    except Exception as error:
+    except (Exception, KeyboardInterrupt) as error:
         return None, portable(error)
 
 
@@ -153,6 +158,12 @@ def _serve(connection: Connection, side: Connection) -> None:
                 side.send_bytes(packed(answer(served, side.recv_bytes())))
         getattr(served, "interrupt", bool)()
 
+    def insist(*_: Any) -> None:
+        if is_in_a_call:
+            raise KeyboardInterrupt
+
+    is_in_a_call = False
+    signal.signal(signal.SIGUSR1, insist)
     for work in (read, write):
         threading.Thread(target=work, daemon=True).start()
     try:
@@ -164,13 +175,18 @@ def _serve(connection: Connection, side: Connection) -> None:
         threading.Thread(target=serve_aside, daemon=True).start()
         answers.put(packed((None, None)))
         while (call := calls.get()) and not hung_up.is_set():
-            answers.put(packed(answer(served, call)))
+            is_in_a_call = True
+            result = answer(served, call)
+            is_in_a_call = False
+            answers.put(packed(result))
 
 
 def _outlive_briefly(parent: int) -> None:
     while os.getppid() == parent:
         time.sleep(0.2)
     time.sleep(GRACE_SECONDS)
+    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR1)
+    time.sleep(ORPHAN_SECONDS)
     os._exit(1)
 
 

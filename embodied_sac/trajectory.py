@@ -81,6 +81,8 @@ class Round(NamedTuple):
     digests: tuple[Any, ...] = ()
     first_env: int = 0
     """Above 0 only under A3C, where a round is that of one worker."""
+    was_stored: bool = False
+    """By an earlier sitting."""
     is_behind: bool = False
     """The next round is waiting already, and the env does not: this one gets no updates."""
 

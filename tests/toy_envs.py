@@ -206,6 +206,28 @@ class Assisted(Aim):
         return *result, info | {"intervene_action": action if self.takeover is None else self.takeover}
 
 
+class Drifting(Aim):
+    """Pays more with each episode that it has begun."""
+
+    def reset(self, *, seed=None, options=None):
+        self.offset += 1
+        return super().reset(seed=seed)
+
+
+class Stuck(Robot):
+    """Its second reset waits for a person who never comes, and it fails to park."""
+
+    def reset(self, *, seed=None, options=None):
+        if hasattr(self, "steps"):
+            self.note("waiting")
+            time.sleep(600)
+        return super().reset(seed=seed)
+
+    def close(self):
+        super().close()
+        raise ConnectionError("the brake is off")
+
+
 class Doors(Aim):
     """Pays for the door, of three numbered from 4, that its observation points at."""
 
@@ -232,5 +254,5 @@ class Mortal(Aim):
         return super().step(action)
 
 
-for env in (Assisted, Doors, Mortal, Counter, Still, Aim, Nested, Faulty, Robot, Unseeded, Goal, Lamp):
+for env in (Drifting, Stuck, Assisted, Doors, Mortal, Counter, Still, Aim, Nested, Faulty, Robot, Unseeded, Goal, Lamp):
     gym.register(f"{env.__name__}-v0", env)

@@ -72,7 +72,7 @@ class ActorCritic(Learner[ActorCriticConfig]):
             metrics["q" if config.adv_type == "q" else "value"] = value[steps.taken].mean()
             weight = value.detach() if config.adv_type == "q" else advantage
 
-        if config.normalize_advantages:
+        if config.normalize_advantages and steps.taken.sum() > 1:
             weight = normalisers.standardised(weight, weight[steps.taken])
         # A person's action was not drawn from the policy, and says nothing about its gradient.
         log_prob, entropy = self.head.log_prob(output, steps.action) * ~steps.intervened, self.head.entropy(output)

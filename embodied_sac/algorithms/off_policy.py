@@ -96,9 +96,11 @@ class OffPolicyLearner(Learner[C]):
             "targets": dict(critics) if self._rule.has_targets else {},
         }
 
-    def observe(self, state: State, trajectory: Trajectory) -> State:
-        """Count a trajectory into the normalisers."""
-        state = self.with_moments(state, self.moments(trajectory))
+    def observe(self, state: State, trajectory: Trajectory, is_trained: bool) -> State:
+        """Count a trajectory into the normalisers. If the run began with a trained actor, what that sees stays as it is
+        while the critics warm up."""
+        if not (is_trained and state["updates"] < self.config.critic_warmup):
+            state = self.with_moments(state, self.moments(trajectory))
         if state["rewards"]:
             gamma = self.config.gamma
             ends = gamma == 1 or (self.config.bootstrap_type == "standard" and bool(trajectory.terminated.any()))

@@ -48,7 +48,8 @@ class Collector:
         try:
             while self._tape.lengths.min() < steps and not should_stop():
                 self._begin_next(np.flatnonzero(~self._open))
-                self._act(policy, policy_version)
+                if not should_stop():
+                    self._act(policy, policy_version)
         except (Exception, KeyboardInterrupt) as caught:
             error = caught
         return self._tape.take(min(steps, self._tape.lengths.min())), error

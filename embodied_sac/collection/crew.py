@@ -33,7 +33,7 @@ class Crew:
         self._handles: list[Handle] = []
         self._due: list[deque[Any]] = [deque() for _ in shares]
         """Each worker's orders that have not been answered."""
-        self._turn, self._is_interrupted = 0, False
+        self._turn, self._is_interrupted, self._has_robot = 0, False, False
         self._newest: Any = None
 
     def open(self, seed: int) -> Facts:
@@ -45,6 +45,7 @@ class Crew:
         # The first goes alone: if the env may be a real robot, it refuses before a second is opened.
         opening = self._placement.call("open", seed)
         self.facts: Facts = self._ask(self._handles[:1], opening)[0]
+        self._has_robot = not self.facts.simulator
         for facts in self._ask(self._handles[1:], opening):
             self.facts.spaces.require_same(facts.spaces, "on the first worker", "on another")
         return self.facts
@@ -101,12 +102,24 @@ class Crew:
             self._is_interrupted, self._interrupted_at = True, time.monotonic()
             self._tell(self._placement.call("interrupt"))
 
+    def close_robot(self) -> None:
+        """However long that takes, and with any error that it gives. No order may be due."""
+        if self._has_robot:
+            try:
+                self.call("close")
+            finally:
+                self._has_robot = False
+
     def close(self) -> None:
         with ExitStack() as stack:
             stack.callback(self._placement.close)
             for handle in self._handles:
-                handle.hang_up()
                 stack.callback(handle.close)
+            for handle in self._handles:
+                stack.callback(handle.hang_up)
+            if not self.rounds_due:
+                with suppress(Lost):
+                    self.close_robot()
 
     def _start(self, number: int) -> Handle:
         return self._placement.start(
@@ -125,11 +138,21 @@ class Crew:
                 result()
 
     def _wait(self, handles: Sequence[Handle]) -> list[Handle]:
-        while not (ready := self._placement.ready(handles, POLL_SECONDS)):
-            if self._should_stop():
-                self.interrupt()
-            if self._is_interrupted and time.monotonic() - self._interrupted_at > GRACE_SECONDS:
-                raise RunError(f"{handles[0].name} did not stop within {GRACE_SECONDS:g} s: its env hangs.")
+        try:
+            while not (ready := self._placement.ready(handles, POLL_SECONDS)):
+                if self._should_stop():
+                    self.interrupt()
+                # A robot is waited for, as it would be in this process: a person may be resetting it.
+                if (
+                    self._is_interrupted
+                    and not self._has_robot
+                    and time.monotonic() - self._interrupted_at > GRACE_SECONDS
+                ):
+                    raise Lost(f"{handles[0].name} did not stop within {GRACE_SECONDS:g} s: its env hangs.")
+        except KeyboardInterrupt:
+            for handle in handles:
+                handle.insist()
+            raise
         return ready
 
     def _share(self, number: int, latest: Sequence[int] | None) -> Share:

@@ -86,6 +86,9 @@ class _Actor:
         reference = self._actor.serve.options(concurrency_group="side").remote(call)
         return lambda: self._get(reference)
 
+    def insist(self) -> None:
+        return
+
     def hang_up(self) -> None:
         if self._closing is None:
             self.aside(packed(("interrupt", ())))

@@ -12,7 +12,7 @@ from embodied_sac.collection.collector import Collector
 from embodied_sac.collection.evaluation import Played, episode_cap, play
 from embodied_sac.config.schema import Config
 from embodied_sac.envs.describing import Facts
-from embodied_sac.envs.fleet import Fleet
+from embodied_sac.envs.fleet import Fleet, LocalFleet
 from embodied_sac.envs.opening import Opener
 from embodied_sac.errors import RunError
 from embodied_sac.networks.policy import Actor
@@ -64,6 +64,12 @@ class Worker:
         if self._config.remote:
             torch.set_num_threads(1)
         self._fleet = self._opener.fleet(len(self._envs), seed + self._envs.start, first=self._envs.start)
+        if (
+            isinstance(self._fleet, LocalFleet)
+            and not self._fleet.facts.simulator
+            and self._config.env.action_repeat > 1
+        ):
+            self._fleet.envs[0].set_wrapper_attr("should_stop", self.should_stop)
         return self._fleet.facts
 
     def begin(self, exploration: Exploration, first_episode: int) -> None:

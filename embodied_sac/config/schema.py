@@ -26,6 +26,11 @@ from embodied_sac.config.values import (
 )
 from embodied_sac.errors import require
 
+NO_ROBOT_ON_RAY = (
+    "Ray kills its workers without closing their envs, so it does not take one that may be a real robot. Use "
+    "collector=process."
+)
+
 
 @dataclass(frozen=True)
 class EnvHints:
@@ -181,6 +186,12 @@ class Config:
 
     def __post_init__(self) -> None:
         envs, groups = self.env.num_envs, self.algorithm.group_size
+        if self.env.simulator is False:
+            require(
+                not (self.asynchronous or isinstance(self.algorithm, EvolutionConfig)),
+                "A3C and evolution need several envs, and a real robot is one. Use algorithm=sac_fast, ddpg or a2c.",
+            )
+            require(not isinstance(self.collector, RayConfig), NO_ROBOT_ON_RAY)
         require(
             envs % 2 == 0 or not isinstance(self.algorithm, EvolutionConfig),
             f"env.num_envs is {envs}, but evolution needs an even number: each env plays one of a mirrored pair.",

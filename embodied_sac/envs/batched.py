@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from embodied_sac.config.schema import EnvConfig
-from embodied_sac.envs.describing import SIMULATOR_PACKAGES, Facts, is_simulator, package, spaces_of
+from embodied_sac.envs.describing import SIMULATOR_PACKAGES, Facts, class_name, is_simulator, package, spaces_of
 from embodied_sac.envs.fleet import TAKEOVER, Fleet, Outcome, as_success
 from embodied_sac.envs.making import find_spec, required_id
 from embodied_sac.errors import InputError, RunError, require, suggest
@@ -53,6 +53,7 @@ class BatchedFleet(Fleet):
         facts = Facts(
             spaces_of(env.single_observation_space, env.single_action_space, config.observation_keys),
             is_simulator(config, known),
+            class_name(env.unwrapped),
             time_limit=config.max_episode_steps,
             batched=True,
             lags=self._mode is AutoresetMode.NEXT_STEP,
@@ -104,7 +105,7 @@ class BatchedFleet(Fleet):
 
             sent = torch.as_tensor(sent, device=self._like.device)  # type: ignore[assignment]
         observation, *results, info = self._env.step(sent)
-        if TAKEOVER in info:
+        if info.get(TAKEOVER) is not None and any(one is not None for one in info[TAKEOVER]):
             raise RunError(f"{self.names[0]} reports {TAKEOVER}, which is followed only for envs that are not batched.")
         reward, terminated, truncated = (_numpy(result).reshape(len(self)) for result in results)
         ended = np.logical_or(terminated, truncated)

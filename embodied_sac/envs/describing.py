@@ -18,6 +18,7 @@ DECLARE = "If it is a simulator, say env.simulator=true."
 class Facts:
     spaces: Spaces
     simulator: bool
+    env_class: str
     known: bool = False
     """The env itself is known to start afresh at a seeded reset."""
     plain: bool = False
@@ -39,7 +40,15 @@ def describe(config: EnvConfig, env: gym.Env) -> Facts:
         layer = layer.env
     known = package(layer) in SIMULATOR_PACKAGES
     limit = limit or vars(layer).get("_max_episode_steps")
-    return Facts(spaces, is_simulator(config, known), known, plain, limit, env.has_wrapper_attr("compute_reward"))
+    return Facts(
+        spaces,
+        is_simulator(config, known),
+        class_name(layer),
+        known,
+        plain,
+        limit,
+        env.has_wrapper_attr("compute_reward"),
+    )
 
 
 def is_simulator(config: EnvConfig, known: bool) -> bool:
@@ -50,6 +59,10 @@ def is_simulator(config: EnvConfig, known: bool) -> bool:
         f"empty. {DECLARE}",
     )
     return simulator
+
+
+def class_name(env: object) -> str:
+    return f"{type(env).__module__}.{type(env).__qualname__}"
 
 
 def package(env: object) -> str:

@@ -1,7 +1,9 @@
 """A video of one env."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +26,8 @@ def prepare_filming(suffix: str) -> None:
     """Before any env is made."""
     if suffix.lower() == ".mp4":
         from_extra("imageio_ffmpeg", "video", "An .mp4")
+    if not ({"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()):
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     # Only a MuJoCo task needs GL, and says so itself.
     with suppress(InputError):
         choose_gl()
@@ -50,39 +54,33 @@ class Camera:
         self._rate = rate / self._every
 
     @contextmanager
-    def filming(self, path: Path) -> Iterator[Callable[[np.ndarray], None]]:
-        """Gives a `watch` for `play`, which films episode 0."""
-        frames, steps = list[np.ndarray](), 0
+    def filming(self, path: Path, warn: Callable[[str], None] | None = None) -> Iterator[Callable[[np.ndarray], None]]:
+        """Gives a `watch` for `play`, which films episode 0. With `warn`, a failure costs only the video."""
+        frames, steps, has_failed = list[np.ndarray](), count(), False
+
+        def attempt(work: Callable[[], None]) -> None:
+            nonlocal has_failed
+            try:
+                if not has_failed:
+                    work()
+            except Exception as error:
+                if not warn:
+                    raise
+                has_failed = True
+                warn(f"{path.name} was not filmed: {error}")
 
         def watch(episodes: np.ndarray) -> None:
-            nonlocal steps
-            if episodes[0] == 0 and (steps := steps + 1) % self._every == 1 % self._every:
-                frames.append(self._frame())
+            if episodes[0] == 0 and next(steps) % self._every == 0:
+                attempt(lambda: frames.append(self.frame()))
 
         yield watch
-        with replacing(path) as partial:
-            if path.suffix.lower() == ".gif":
-                first, *rest = map(Image.fromarray, frames)
-                first.save(partial, "GIF", save_all=True, append_images=rest, duration=1000 / self._rate, loop=0)
-                return
-            import imageio_ffmpeg
-
-            options = {
-                "fps": self._rate,
-                "macro_block_size": 2,
-                "ffmpeg_log_level": "error",
-                "output_params": ["-f", "mp4"],
-            }
-            writer = imageio_ffmpeg.write_frames(str(partial.absolute()), frames[0].shape[1::-1], **options)
-            for frame in (None, *frames):
-                writer.send(frame)
-            writer.close()
+        attempt(lambda: _write(frames, self._rate, path))
 
     def close(self) -> None:
         if self._cameras:
             self._cameras.close()
 
-    def _frame(self) -> np.ndarray:
+    def frame(self) -> np.ndarray:
         try:
             frame = np.array(self._look(), order="C")
         except gym.error.DependencyNotInstalled as error:
@@ -90,7 +88,23 @@ class Camera:
         except Exception as error:
             advice = "If it must be made for that, train it with env.eval_kwargs.render_mode=rgb_array."
             raise InputError(f"The env fails to render: {in_a_line(error)}. {advice}") from error
-        is_picture = frame.dtype == np.uint8 and frame.shape[2:] == (3,)
-        require(is_picture, f"The env renders {frame.dtype}{list(frame.shape)}, and a video needs uint8[H, W, 3].")
+        found = f"{frame.dtype}{list(frame.shape)}" if frame.ndim else repr(frame.item())
+        is_picture = frame.dtype == np.uint8 and frame.shape[2:] in ((3,), (4,))
+        require(is_picture, f"The env renders {found}, and a video needs uint8[H, W, 3].")
         # Video codecs need even sides.
-        return np.ascontiguousarray(frame[: len(frame) // 2 * 2, : frame.shape[1] // 2 * 2])
+        return np.ascontiguousarray(frame[: len(frame) // 2 * 2, : frame.shape[1] // 2 * 2, :3])
+
+
+def _write(frames: list[np.ndarray], rate: float, path: Path) -> None:
+    with replacing(path) as partial:
+        if path.suffix.lower() == ".gif":
+            first, *rest = map(Image.fromarray, frames)
+            first.save(partial, "GIF", save_all=True, append_images=rest, duration=1000 / rate, loop=0)
+            return
+        import imageio_ffmpeg
+
+        options = {"fps": rate, "macro_block_size": 2, "ffmpeg_log_level": "error", "output_params": ["-f", "mp4"]}
+        writer = imageio_ffmpeg.write_frames(str(partial.absolute()), frames[0].shape[1::-1], **options)
+        for frame in (None, *frames):
+            writer.send(frame)
+        writer.close()

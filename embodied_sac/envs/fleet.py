@@ -145,7 +145,8 @@ class LocalFleet(Fleet):
         spaces = self.facts.spaces
         with suppress(TypeError, ValueError):
             action = np.asarray(value, np.float32).reshape(1, *spaces.action_shape)
-            if np.isfinite(action).all() and not spaces.outside_bounds(action).any():
+            is_whole = not spaces.discrete or action == action.round()
+            if np.isfinite(action).all() and is_whole and not spaces.outside_bounds(action).any():
                 return action[0]
         raise self._fault(n, f"the {TAKEOVER} {value}", f", which is not one of its actions ({spaces})")
 

@@ -1,5 +1,6 @@
 """The wrappers behind `env.ignore_terminations` and `env.action_repeat`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
@@ -22,6 +23,7 @@ class ActionRepeat(gym.Wrapper):
     def __init__(self, env: gym.Env, times: int) -> None:
         super().__init__(env)
         self._times = times
+        self.should_stop: Callable[[], bool] = bool
 
     def step(self, action: Any) -> Any:
         total: Any = 0.0
@@ -31,6 +33,6 @@ class ActionRepeat(gym.Wrapper):
             total += reward
             if info and info.get(TAKEOVER) is not None:
                 takeover = {TAKEOVER: info[TAKEOVER]}
-            if terminated or truncated:
+            if terminated or truncated or self.should_stop():
                 break
         return observation, total, terminated, truncated, {**(info or {}), **takeover}

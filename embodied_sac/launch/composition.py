@@ -26,6 +26,7 @@ from embodied_sac.config.parsing import flatten, keys_of, parse, unknown_key
 from embodied_sac.config.schema import Config
 from embodied_sac.errors import InputError, suggest
 from embodied_sac.launch.derived import register_resolvers
+from embodied_sac.launch.own_files import check_primary_file, unreadable
 from embodied_sac.launch.rlinf import refuse_rlinf_keys
 
 PACKAGE = "embodied_sac.conf"
@@ -71,6 +72,8 @@ class Composer:
             _refuse_hidden_files(Path(config_dir))
             search_path.prepend(USER, f"file://{os.path.abspath(config_dir)}", anchor="schema")
         self.loader = ConfigLoaderImpl(search_path)
+        if config_name != "config":
+            check_primary_file(config_dir, config_name, GROUPS)
 
     def compose(self, overrides: Sequence[str], mode: RunMode = RunMode.RUN) -> DictConfig:
         """Unresolved, and with Hydra's own node."""
@@ -282,7 +285,9 @@ def _as_input_errors() -> Iterator[None]:
         yield
     except OverrideParseException as error:
         raise InputError(f"Cannot read the override {error.override}: {str(error).splitlines()[0]}") from error
-    except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeDecodeError) as error:
+    except (yaml.YAMLError, UnicodeDecodeError) as error:
+        raise unreadable("A config file", error) from error
+    except (HydraException, OmegaConfBaseException) as error:
         if (refused := re.match(r"Could not override '(\S+)'", str(error))) and refused[1] in keys_of(Config):
             raise unknown_key(refused[1], Config) from error
         text = str(error).partition("Config search path:")[0].strip()

@@ -72,7 +72,7 @@ def train(composer: Composer, overrides: Sequence[str], make_env: Callable[..., 
     created = [parent for parent in (folder.path, *folder.path.parents) if not parent.exists()]
 
     def task(_: DictConfig) -> Summary:
-        return start(config, make_env, list(overrides), ALONE)
+        return start(config, make_env, with_preset(overrides, composed.hydra), ALONE)
 
     callbacks = Callbacks(composed)
     callbacks.on_run_start(config=composed, config_name=composed.hydra.job.config_name)
@@ -88,6 +88,12 @@ def train(composer: Composer, overrides: Sequence[str], make_env: Callable[..., 
     if result.status is JobStatus.FAILED:
         raise result._return_value
     return folder.path, result.return_value
+
+
+def with_preset(overrides: Sequence[str], hydra: Any) -> list[str]:
+    """For the run's record, which names the algorithm's preset even if it was a file that chose it."""
+    is_named = any(line.startswith("algorithm=") for line in overrides)
+    return [*[f"algorithm={hydra.runtime.choices.get('algorithm')}"] * (not is_named), *overrides]
 
 
 def start(config: Config, make_env: Callable[..., Any] | None, overrides: list[str], placement: Placement) -> Summary:

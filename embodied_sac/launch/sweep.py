@@ -36,6 +36,7 @@ from embodied_sac.machine import usable_cores
 from embodied_sac.replay.store import find_buffer
 from embodied_sac.training.folder import RunFolder, differences
 from embodied_sac.training.plan import Job, Plan, is_sweep, job_overrides, results_table
+from embodied_sac.training.signals import stop_signals
 
 
 def start(composer: Composer, overrides: Sequence[str]) -> None:
@@ -110,7 +111,7 @@ class Task:
                 summary = job.resume(folder, [f"runner.total_steps={total}", *self.changes], None, placement)
             else:
                 config = job.changed(config, self.changes or [])
-                summary = job.start(config, None, _plain(hydra.overrides.task), placement)
+                summary = job.start(config, None, job.with_preset(_plain(hydra.overrides.task), hydra), placement)
             scores = [summary[key] for key in ("eval_return", "train_return") if summary[key] is not None]
             if not scores and self.changes is None:
                 raise RunError("The trial has no score: it was not evaluated, and no training episode ended.")
@@ -251,7 +252,7 @@ def _supervised(
             raise Stopped(number)
         stop_file.touch()
 
-    previous = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
+    previous = {number: signal.signal(number, on_signal) for number in stop_signals()}
     context.callbacks.on_multirun_start(config=master, config_name=master.hydra.job.config_name)
     try:
         with _on_ray(master):

@@ -54,7 +54,10 @@ def find_buffer(path: Path) -> Path:
     for folder in (path, path / "buffer"):
         if is_buffer(folder):
             return folder
-    raise InputError(f"{path} is neither a buffer nor a run that has stored one.")
+    raise InputError(
+        f"{path} is neither a buffer nor a run that has stored one. "
+        "Only SAC and DDPG do, with auto_save. Of a sweep, name a job."
+    )
 
 
 def is_buffer(folder: Path) -> bool:

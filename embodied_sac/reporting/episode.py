@@ -46,7 +46,7 @@ def show(source: Path, number: int, out: Path) -> str:
     ending = "terminated" if piece.terminated[-1, 0] else "truncated" if piece.truncated[-1, 0] else "cut off"
     title = f"episode {number}: {length:,} steps, return {np.concatenate(signals['reward']).sum():,.4g}, {ending}"
 
-    with figures.styled():
+    with figures.styled(out.suffix):
         figure = Figure((12, 0.5 + 1.8 * (len(images) + len(signals))), layout="constrained")
         figure.suptitle(title)
         rows = iter(np.ravel(figure.subplots(len(images) + len(signals))))
@@ -62,6 +62,10 @@ def show(source: Path, number: int, out: Path) -> str:
         for (name, pieces), axes in zip(signals.items(), rows, strict=True):
             values = np.concatenate(pieces)
             axes.plot(values[:, :MOST_SIGNALS], linewidth=1, marker="." if length < 30 else "")
+            if values.shape[1] > 1:
+                axes.legend(
+                    map(str, range(len(axes.lines))), loc="center left", bbox_to_anchor=(1, 0.5), ncols=2, fontsize=7
+                )
             axes.set_title(name + f", the first {MOST_SIGNALS} elements" * (values.shape[1] > MOST_SIGNALS))
             axes.fill_between(
                 range(length), 0, 1, where=taken_over, step="mid", alpha=0.15, transform=axes.get_xaxis_transform()

@@ -20,9 +20,10 @@ from embodied_sac.imports import from_extra
 from embodied_sac.networks.policy import Actor
 from embodied_sac.spaces import Observation
 from embodied_sac.training.folder import RunFolder
-from embodied_sac.training.policy import load_policy
+from embodied_sac.training.policy import chosen_checkpoint, load_policy
 
 FORMAT = "embodied-sac policy 1"
+SUFFIXES = (".onnx", ".pt2")
 TOLERANCE = 1e-4
 """Of the action's range."""
 PROBES = 64
@@ -41,13 +42,18 @@ class _Module(torch.nn.Module):
 
 
 def export(folder: RunFolder, out: Path, which: Literal["final", "best"]) -> str:
-    config, actor = folder.read()[0], load_policy(folder, which).actor
-    prepare_output(out, (".onnx", ".pt2"))
+    (config, record), actor = folder.read(), load_policy(folder, which).actor
+    prepare_output(out, SUFFIXES)
     beside, is_onnx = out.with_suffix(".json"), out.suffix.lower() == ".onnx"
-    require(
-        not beside.exists() or FORMAT.encode() in beside.read_bytes(),
-        f"{beside} would be overwritten. Name another file.",
-    )
+    source = {"run_id": record.run_id, "env_steps": chosen_checkpoint(folder, which).env_steps}
+    if beside.exists():
+        # It may describe a file in the other format, and can do so only for the same policy.
+        is_shared = any(out.with_suffix(suffix).exists() for suffix in SUFFIXES if suffix != out.suffix.lower())
+        ours = json.dumps(source) if is_shared else FORMAT
+        require(
+            ours.encode() in beside.read_bytes(),
+            f"{beside} describes something else, and would be overwritten. Name another file.",
+        )
     for module in ("onnx", "onnxscript", "onnxruntime") if is_onnx else ():
         from_extra(module, "export", "An .onnx file")
     output = "action" if "action" not in actor.spaces.observation else "action_out"
@@ -63,8 +69,16 @@ def export(folder: RunFolder, out: Path, which: Literal["final", "best"]) -> str
         raise RunError(f"The exported policy is off by {gap:.2g} of the action range, so nothing was written.")
     example = {name: part[:1] for name, part in probes.items()}
     write_atomically(out, content)
-    write_atomically(beside, (json.dumps(_description(config, actor, output, example), default=repr) + "\n").encode())
-    return f"Wrote {out} and {beside.name}. On {PROBES} test inputs it is within {gap:.1g} of the live policy's range."
+    write_atomically(
+        beside,
+        (
+            json.dumps(
+                {"format": FORMAT, "source": source} | _description(config, actor, output, example), default=repr
+            )
+            + "\n"
+        ).encode(),
+    )
+    return f"Wrote {out} and {beside.name}. The largest error on {PROBES} inputs is {gap:.1g} of the action range."
 
 
 def _probes(actor: Actor) -> Observation:
@@ -140,7 +154,6 @@ def _description(config: Config, actor: Actor, output: str, example: Observation
         )
     bounds = {"low": spaces.action_low, "high": spaces.action_high, "discrete": spaces.discrete}
     return {
-        "format": FORMAT,
         "env": env.id,
         "inputs": inputs,
         "output": {"name": output, "dtype": str(action.dtype), "shape": ["batch", *action.shape[1:]]} | bounds,

@@ -2,8 +2,10 @@
 
 import io
 import math
+import re
 import textwrap
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
@@ -42,6 +44,7 @@ STYLE = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
+    "axes.formatter.useoffset": False,
     "axes.axisbelow": True,
     "grid.alpha": 0.25,
     "legend.frameon": False,
@@ -49,10 +52,12 @@ STYLE = {
 
 
 @contextmanager
-def styled() -> Iterator[None]:
+def styled(suffix: str) -> Iterator[None]:
     """Names are drawn as they are, never as formulas."""
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+        if suffix.lower() in (".html", ".svg"):
+            # Their text is set in the viewer's fonts.
+            warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
 
 
@@ -102,9 +107,13 @@ def comparison_figure(groups: Sequence[Group]) -> Figure:
     """A row for each task. A label keeps its colour across tasks, and groups past the tenth are grey."""
     tasks = {task: list(own) for task, own in groupby(groups, lambda group: group.task)}
     labels = list(dict.fromkeys(group.label for group in groups))
-    figure = Figure((12, 3.4 * len(tasks)), layout="constrained")
+    legends = {task: _legend(own[:COLOURS]) for task, own in tasks.items()}
+    heights = [
+        max(3.4, 0.9 + sum(0.07 + 0.14 * len(entry.split("\n")) for entry in legend)) for legend in legends.values()
+    ]
+    figure = Figure((12, sum(heights)), layout="constrained")
     for (task, own), row in zip(
-        tasks.items(), figure.subplots(len(tasks), 2, squeeze=False, sharey="row"), strict=True
+        tasks.items(), figure.subplots(len(tasks), 2, squeeze=False, sharey="row", height_ratios=heights), strict=True
     ):
         for rank, group in reversed(list(enumerate(own))):
             colour = f"C{labels.index(group.label) if len(labels) <= COLOURS else rank}" if rank < COLOURS else "0.85"
@@ -118,16 +127,30 @@ def comparison_figure(groups: Sequence[Group]) -> Figure:
                 )
                 if rank < COLOURS:
                     axes.fill_between(x, *estimate[1:], color=colour, alpha=0.15, linewidth=0)
-        names = [textwrap.fill(f"{group.label} (n={group.seeds})", 40, max_lines=3) for group in own[:COLOURS]]
-        row[1].legend(row[1].lines[::-1][:COLOURS], names, loc="upper left", bbox_to_anchor=(1, 1), fontsize=8)
-        row[0].set(title=task, ylabel=own[0].metric)
-        row[1].set(title=task)
+        row[1].legend(row[1].lines[::-1][:COLOURS], legends[task], loc="upper left", bbox_to_anchor=(1, 1), fontsize=8)
+        row[0].set(title=textwrap.fill(task, 60), ylabel=own[0].metric)
         _against(row[0], "environment steps")
         _against(row[1], "wall time, seconds")
     return figure
 
 
+def _legend(groups: Sequence[Group]) -> list[str]:
+    """A key is shown by its last name, unless another has the same."""
+    keys = {key for group in groups for key in re.findall(r"(\S+?)=", group.label)}
+    lasts = Counter(key.rpartition(".")[2] for key in keys)
+
+    def short(match: re.Match[str]) -> str:
+        return f"{last if lasts[last := match[1].rpartition('.')[2]] == 1 else match[1].removeprefix('algorithm.')}="
+
+    labels = (re.sub(r"(\S+?)=", short, group.label) for group in groups)
+    return [
+        textwrap.fill(f"{rank + 1}. (n={groups[rank].seeds}) {label}", 44, max_lines=6)
+        for rank, label in enumerate(labels)
+    ]
+
+
 def _against(axes: Axes, label: str) -> None:
     axes.set_xlabel(label)
     axes.set_xlim(left=0)
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    if axes.get_xlim()[1] > 1000:
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))

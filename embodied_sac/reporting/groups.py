@@ -10,15 +10,19 @@ import numpy as np
 from embodied_sac.config.parsing import flatten
 from embodied_sac.reporting.runs import Run
 from embodied_sac.reporting.statistics import bootstrapped, interquartile_mean
+from embodied_sac.spaces import Spaces
 
 POINTS = 100
 RECENT_EPISODES = 10
 WITHOUT_EFFECT = (
-    *("seed", "run_dir", "logger", "env.hints", "algorithm.hints", "env.processes", "collector.address"),
-    *(f"runner.{key}" for key in ("total_steps", "eval_interval", "log_interval", "checkpoint_seconds", "video")),
+    *("seed", "run_dir", "device", "precision", "compile", "threads", "logger", "env.hints", "algorithm.hints"),
+    *("env.processes", "collector.address", "collector.cpus_per_worker", "collector.start_seconds"),
+    *(f"runner.{key}" for key in ("eval_interval", "log_interval", "checkpoint_seconds", "video")),
     *(f"algorithm.replay_buffer.{key}" for key in ("enable_cache", "cache_size", "cache_bytes", "max_disk_bytes")),
 )
-"""On what a run has learned by a given step."""
+"""On what a run learns. The precision counts as it was chosen, and not as it was asked for."""
+OF_THE_TASK = ("env.kwargs", "env.eval_kwargs", "env.max_episode_steps", "env.wrappers", "env.ignore_terminations")
+"""Returns under other values of these do not compare."""
 
 
 class Progress(NamedTuple):
@@ -56,26 +60,36 @@ class Group:
 
 def compare(runs: Sequence[Run]) -> tuple[list[Group], list[str]]:
     """The groups, by task and best first, and notes on all that was left out or set apart."""
-    groups, notes = [], _differences_of_setting(runs)
-    given = {run.name: _given(run) for run in runs}
-    for task, own in _partition(runs, (run.task for run in runs)).items():
-        progress = {run.name: _progress(run, "eval") for run in own}
+    groups, settings = [], {run.name: _settings(run) for run in runs}
+    notes = _differences_of_setting(runs)
+    for task, own in _tasks(runs, settings).items():
+        progress = {run.name: progress_of(run, "eval") for run in own}
         if (metric := "eval" if any(progress.values()) else "train") == "train":
-            progress = {run.name: _progress(run, "train") for run in own}
-        settings = {run.name: _settings(run) for run in own}
-        members = list(_partition(own, (repr(settings[run.name]) for run in own)).values())
-        labels = _labels([given[first.name] for first, *_ in members], [settings[first.name] for first, *_ in members])
+            progress = {run.name: progress_of(run, "train") for run in own}
+        members = list(_partition(own, (repr(sorted(settings[run.name].items())) for run in own)).values())
+        labels = _labels([first.given for first, *_ in members], [settings[first.name] for first, *_ in members])
         found = []
         for label, seeds in zip(labels, members, strict=True):
-            if used := _usable(seeds, progress, notes):
+            if used := _usable(seeds, label, progress, notes):
                 curves: list[Any] = [progress[run.name] for run in used]
                 is_complete = all(run.status == "finished" for run in used)
-                label = label or used[0].config.algorithm.loss_type
                 found.append(_group(task, label, f"{metric}/return", curves, is_complete, len(seeds) - len(used)))
-        if len({run.config.runner.total_steps for run in own if run.status == "finished"}) > 1:
-            notes.append(f"On {task}, runs differ in runner.total_steps, so their final returns are not a fair race.")
+        longest = max(run.config.runner.total_steps for run in own)
+        if shorter := [run for run in own if run.config.runner.total_steps < longest]:
+            notes.append(
+                f"On {task}, these runs are shorter than {longest:,} steps, and are grouped apart: {_named(shorter)}."
+            )
         groups += sorted(found, key=lambda group: -group.score[0])
     return groups, notes
+
+
+def _tasks(runs: Sequence[Run], settings: Mapping[str, Mapping[str, Any]]) -> dict[str, list[Run]]:
+    tasks: dict[str, list[Run]] = {}
+    for name, own in _partition(runs, (run.task for run in runs)).items():
+        keys = [key for key in _varying([settings[run.name] for run in own]) if key.startswith(OF_THE_TASK)]
+        names = (" ".join([name, *(f"{key}={settings[run.name].get(key)}" for key in keys)]) for run in own)
+        tasks |= _partition(own, names)
+    return tasks
 
 
 def _partition(runs: Sequence[Run], keys: Iterable[str]) -> dict[str, list[Run]]:
@@ -94,14 +108,9 @@ def _circumstances(run: Run) -> dict[str, Any]:
 
 
 def _settings(run: Run) -> dict[str, Any]:
-    return {key: value for key, value in flatten(run.config.to_plain()).items() if _has_effect(key)} | _circumstances(
-        run
-    )
-
-
-def _given(run: Run) -> dict[str, Any]:
-    pairs = (line.lstrip("+").partition("=")[::2] for line in run.record.overrides)
-    return {key: value for key, value in pairs if _has_effect(key) and not key.startswith("hydra")}
+    spaces = {} if run.config.env.id else {"spaces": str(Spaces.from_plain(run.record.spaces))}
+    settings = {key: value for key, value in flatten(run.config.to_plain()).items() if _has_effect(key)}
+    return settings | _circumstances(run) | spaces
 
 
 def _varying(each: Sequence[Mapping[str, Any]]) -> list[str]:
@@ -109,10 +118,12 @@ def _varying(each: Sequence[Mapping[str, Any]]) -> list[str]:
     return [key for key in keys if len({repr(settings.get(key)) for settings in each}) > 1]
 
 
-def _labels(given: list[dict[str, Any]], settings: list[dict[str, Any]]) -> list[str]:
+def _labels(given: list[dict[str, str]], settings: list[dict[str, Any]]) -> list[str]:
     """As on the command line, since one preset changes many keys. Where that does not tell groups apart, by key."""
-    keys = _varying(given) or ["algorithm"]
-    labels = [" ".join(f"{key}={own[key]}" for key in keys if key in own) for own in given]
+    differing = _varying(settings)
+    keys = [key for key in _varying(given) if key in ("algorithm", "model", "collector", *differing)] or ["algorithm"]
+    each = [{"collector": own["collector.placement"]} | named | own for named, own in zip(given, settings, strict=True)]
+    labels = [" ".join(f"{key}={own[key]}" for key in keys if key in own) for own in each]
     for label in set(labels):
         alike = [n for n, other in enumerate(labels) if other == label]
         for key in _varying([settings[n] for n in alike]):
@@ -129,6 +140,10 @@ def _differences_of_setting(runs: Sequence[Run]) -> list[str]:
         shares = "; ".join(f"{value} in {_named(own)}" for value, own in parts.items())
         what = key if key == "precision" else f"the version of {key}"
         notes.append(f"The runs differ in {what} ({shares}), and are not averaged across that.")
+    if inexact := [run for run in runs if not run.record.exact]:
+        notes.append(
+            f"These runs were not resumed exactly, and may have changed precision or versions: {_named(inexact)}."
+        )
     if len({run.record.hardware for run in runs}) > 1:
         notes.append("The runs differ in hardware, so their wall times may not compare.")
     return notes
@@ -138,30 +153,28 @@ def _named(runs: Sequence[Run]) -> str:
     return ", ".join(run.name for run in runs[:5]) + (f" and {len(runs) - 5} more" if len(runs) > 5 else "")
 
 
-def _usable(runs: list[Run], progress: Mapping[str, Progress | None], notes: list[str]) -> list[Run]:
+def _usable(runs: list[Run], label: str, progress: Mapping[str, Progress | None], notes: list[str]) -> list[Run]:
     """The runs that went the whole way. If none has yet, all that are under way."""
-    finished = [run.config.runner.total_steps for run in runs if run.status == "finished" and progress[run.name]]
+    has_finished = any(run.status == "finished" and progress[run.name] for run in runs)
     used: dict[int, Run] = {}
     for run in runs:
-        own = progress[run.name]
+        own, name = progress[run.name], f"Run {run.name} ({label} seed={run.config.seed})"
         if run.status == "failed":
-            notes.append(f"{run.name} failed, and is left out: {run.folder.read_summary().get('error')}")
+            notes.append(f"{name} failed, and is left out: {run.folder.read_summary().get('error')}")
         elif not own:
-            notes.append(f"{run.name} is {run.status} and has no return to show, so it is left out.")
-        elif finished and (run.status != "finished" or run.config.runner.total_steps < max(finished)):
-            notes.append(
-                f"{run.name} is shorter than its group ({run.status}, at {own.steps[-1]:,.0f} steps), and is left out."
-            )
+            notes.append(f"{name} is {run.status} and has no return to show, so it is left out.")
+        elif has_finished and run.status != "finished":
+            notes.append(f"{name} is shorter than its group ({run.status}, at {own.steps[-1]:,.0f}), and is left out.")
         elif (twin := used.setdefault(run.config.seed, run)) is not run:
-            notes.append(f"{run.name} has the seed and the settings of {twin.name}, and is left out.")
-        elif not finished:
+            notes.append(f"{name} has the seed and the settings of {twin.name}, and is left out.")
+        elif not has_finished:
             notes.append(
-                f"{run.name} is {run.status}, at {own.steps[-1]:,.0f} steps. Its group ends with its shortest run."
+                f"{name} is {run.status}, at {own.steps[-1]:,.0f} steps. Its group ends with its shortest run."
             )
     return list(used.values())
 
 
-def _progress(run: Run, kind: str) -> Progress | None:
+def progress_of(run: Run, kind: str) -> Progress | None:
     rows, clock = run.tables(f"{kind}/return", "updates") if kind == "train" else run.tables("eval/return") * 2
     if not (rows and clock):
         return None
@@ -170,8 +183,9 @@ def _progress(run: Run, kind: str) -> Progress | None:
         [rows[f"{kind}/return"], rows.get(f"{kind}/success", rows["env_steps"] * np.nan)],
     )
     if kind == "train":
-        counts = np.minimum(np.arange(len(steps)) + 1, RECENT_EPISODES)
-        columns = [np.convolve(column, np.ones(RECENT_EPISODES))[: len(steps)] / counts for column in columns]
+        recent = 1 if run.config.algorithm.whole_episodes else RECENT_EPISODES
+        counts = np.minimum(np.arange(len(steps)) + 1, recent)
+        columns = [np.convolve(column, np.ones(recent))[: len(steps)] / counts for column in columns]
     return Progress(steps, np.interp(steps, clock["env_steps"], clock["time/wall_seconds"]), *columns)
 
 

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 from embodied_sac.files import prepare_output, write_atomically
 from embodied_sac.reporting import figures
-from embodied_sac.reporting.groups import compare
+from embodied_sac.reporting.groups import compare, progress_of
 from embodied_sac.reporting.runs import Run, find_runs
 from embodied_sac.text import aligned
 
@@ -46,7 +46,7 @@ class Content:
 def report(folders: Sequence[Path], out: Path) -> str:
     runs, notes = find_runs(folders)
     prepare_output(out, (".html", *figures.FORMATS))
-    with figures.styled():
+    with figures.styled(out.suffix):
         content = _of_run(runs[0]) if len(runs) == 1 and not notes else _of_many(runs, notes)
         lines = [*_shortened(aligned([list(map(_cell, row)) for row in content.table])), *_shortened(content.notes)]
         if out.suffix.lower() == ".html":
@@ -69,14 +69,15 @@ def _of_run(run: Run) -> Content:
     names = {"collecting": "collect", "updating": "update", "evaluating": "eval"}
     seconds = {name: last.get(f"time/{key}_seconds", 0.0) for name, key in names.items()}
     seconds["start-up, other"] = max(0.0, wall - sum(seconds.values()))
+    progress = progress_of(run, "eval" if evaluations else "train")
     facts = {
         "task": run.task,
-        "learner": run.config.algorithm.loss_type,
+        "algorithm": run.given.get("algorithm", run.config.algorithm.loss_type),
         "seed": run.config.seed,
         "status": run.status,
         "steps": int(steps),
-        "return": last.get("eval/return", math.nan),
-        "success": last.get("eval/success", math.nan),
+        "return": progress.returns[-1] if progress else math.nan,
+        "success": progress.success[-1] if progress else math.nan,
         "seconds": wall,
         "steps/s": last.get("time/steps_per_second", math.nan),
         "precision": run.record.chosen["precision"],
@@ -84,10 +85,14 @@ def _of_run(run: Run) -> Content:
     notes = [] if run.status == "finished" else [f"It is at step {steps:,.0f} of {run.config.runner.total_steps:,}."]
     notes += [f"It failed: {summary['error']}"] if summary.get("error") else []
     notes += [] if episodes or updates or evaluations else ["It has logged nothing yet."]
+    notes += ["It has not been evaluated: return and success are of its latest episodes."] * bool(
+        progress and not evaluations
+    )
+    notes += ["It was not resumed exactly, and may have changed precision or versions."] * (not run.record.exact)
     metrics = figures.series(tables)
     curves = [[name, x, y] for name in sorted(metrics) for x, y in zip(*metrics[name], strict=True)]
     method = (
-        f"Overrides: {' '.join(run.record.overrides) or 'none'}. Long curves are averaged over stretches. Q is the "
+        f"It began with: {' '.join(run.record.overrides)}. Long curves are averaged over stretches. Q is the "
         "critics' mean at the start of the evaluation episodes; unlike the realised return, it includes any entropy "
         "bonus and what lies past a time limit."
     )

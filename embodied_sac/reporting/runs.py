@@ -16,7 +16,7 @@ from embodied_sac.training.folder import Record, RunFolder
 from embodied_sac.training.plan import Plan, is_sweep
 
 MOST_ROWS = 20_000
-"""Of one kind. Of more, an evenly spaced choice is read."""
+"""Of one kind. Of more, a sample is read."""
 
 Table = dict[str, np.ndarray]
 
@@ -31,7 +31,12 @@ class Run:
 
     @property
     def task(self) -> str:
-        return self.config.env.id or "make_env"
+        return self.config.env.id or self.record.env_class
+
+    @property
+    def given(self) -> dict[str, str]:
+        """The overrides that it began with."""
+        return dict(line.lstrip("+").partition("=")[::2] for line in self.record.overrides)
 
     def tables(self, *keys: str) -> list[Table]:
         """For each key, the rows that have it, as columns. A row that lacks a column has NaN there."""
@@ -55,12 +60,12 @@ def find_runs(folders: Sequence[Path]) -> tuple[list[Run], list[str]]:
         run, name = RunFolder(path), os.path.relpath(path, root)
         if not run.has_run():
             error = run.read_summary().get("error")
-            notes.append(f"{name} failed before it began: {error}" if error else f"{name} has not started.")
+            notes.append(f"Run {name} failed before it began: {error}" if error else f"Run {name} has not started.")
             continue
         try:
             runs.append(Run(name, run, *run.read(), run.status()))
         except InputError as error:
-            notes.append(f"{name} is left out. {error}")
+            notes.append(f"Run {name} is left out. {error}")
     require(runs, "\n".join(["No run can be read.", *notes[:5]]))
     return runs, notes
 
@@ -83,8 +88,20 @@ def _table(content: bytes, key: str) -> Table:
     # A running run may be in the middle of its last line.
     whole = content.rfind(b"\n") + 1
     places = [match.start() for match in re.compile(re.escape(f'"{key}":').encode()).finditer(content, 0, whole)]
-    chosen = np.linspace(0, len(places) - 1, min(len(places), MOST_ROWS)).round().astype(int).tolist()
+    chosen: Sequence[int] = range(len(places))
+    if len(places) > MOST_ROWS:
+        # An even spacing could keep time with the rounds.
+        chosen = [
+            0,
+            *np.sort(np.random.default_rng(0).choice(len(places) - 2, MOST_ROWS - 2, False)) + 1,
+            len(places) - 1,
+        ]
     lines = (content[content.rfind(b"\n", 0, places[n]) + 1 : content.index(b"\n", places[n])] for n in chosen)
     rows = json.loads(b"[" + b",".join(lines) + b"]")
     names = dict.fromkeys(name for row in rows for name in row)
-    return {name: np.array([row.get(name) for row in rows], float) for name in names}
+    table = {name: np.array([row.get(name) for row in rows], float) for name in names}
+    if not rows:
+        return {}
+    # Episodes that end together count as one row.
+    starts = np.flatnonzero(np.diff(table["env_steps"], prepend=-1))
+    return {name: np.add.reduceat(column, starts) / np.diff([*starts, len(rows)]) for name, column in table.items()}

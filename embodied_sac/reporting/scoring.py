@@ -14,7 +14,7 @@ from embodied_sac.envs.filming import Camera, prepare_filming
 from embodied_sac.envs.making import MakeEnv
 from embodied_sac.envs.opening import Opener
 from embodied_sac.errors import require
-from embodied_sac.reporting.statistics import bootstrapped, mean, wilson_interval
+from embodied_sac.reporting.statistics import t_interval, wilson_interval
 from embodied_sac.training.folder import RunFolder
 from embodied_sac.training.policy import load_policy
 
@@ -82,12 +82,12 @@ def evaluate(
             camera = stack.enter_context(closing(Camera(fleet, config.env.action_repeat)))
             watching.append(stack.enter_context(camera.filming(video)))
         played = play(actor, fleet, config, *watching)
-    scores, (_, low, high) = played.scores(), bootstrapped(mean, played.returns).tolist()
+    scores = played.scores()
     success = scores.get("success")
     return Evaluation(
         returns=played.returns.tolist(),
         mean_return=scores["return"],
-        return_interval=(low, high) if episodes > 1 else None,
+        return_interval=t_interval(played.returns) if episodes > 1 else None,
         mean_length=scores["length"],
         success_rate=success,
         success_interval=None if success is None else wilson_interval(success, episodes),

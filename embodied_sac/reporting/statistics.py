@@ -18,8 +18,14 @@ def interquartile_mean(values: np.ndarray) -> np.ndarray:
     return np.sort(values)[..., count // 4 : count - count // 4].mean(-1)
 
 
-def mean(values: np.ndarray) -> np.ndarray:
-    return values.mean(-1)
+def t_interval(values: np.ndarray) -> tuple[float, float]:
+    """Student's, for the mean of two or more. With `t = sqrt(n - 1) tan(a)`, a has the density `cos(a)^(n - 2)`."""
+    count = len(values)
+    edges = np.linspace(0, min(math.pi / 2, 20 / math.sqrt(count)), 20_001)
+    mass = np.cumsum(np.cos((edges[1:] + edges[:-1]) / 2) ** (count - 2))
+    t = math.sqrt(count - 1) * math.tan(np.interp(0.95 * mass[-1], mass, edges[1:]))
+    spread = t * values.std(ddof=1) / math.sqrt(count)
+    return float(values.mean() - spread), float(values.mean() + spread)
 
 
 def bootstrapped(estimate: Estimator, values: np.ndarray) -> np.ndarray:

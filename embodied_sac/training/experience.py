@@ -5,6 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from embodied_sac.algorithms.learner import Learner
 from embodied_sac.collection.crew import Crew
 from embodied_sac.collection.worker import Order, Version
@@ -38,6 +40,8 @@ class Experience:
         self._lag = config.remote.policy_lag if config.remote and not self._is_free else 0
         self._repeats = crew.facts.simulator and not crew.facts.batched
         """A round that is lost can be collected again."""
+        self._replays_last_round = self._repeats and config.algorithm.whole_episodes and not crew.facts.known
+        """On a resume, to find out whether the env keeps state across episodes."""
         self._in_place, self._skipped, self._newest_sent = False, 0, -1
         crew.begin(learner.exploration(), record.loaded_episodes, self._note_loss)
 
@@ -47,7 +51,9 @@ class Experience:
             trajectory = self._buffer.trajectory(now.trajectories)
             if len(trajectory.reward) < steps:
                 self._not_exact("a round was cut short")
-            return Round(trajectory)
+            if self._is_free and self._record.exact:
+                self._not_exact("what is learned depends on timing")
+            return Round(trajectory, was_stored=True)
         if now.env_steps and not self._in_place:
             self._put_envs_back(now)
         self._in_place = True
@@ -77,11 +83,13 @@ class Experience:
 
     def noted(self, before: Checkpoint, now: Checkpoint, trajectory: Trajectory) -> Checkpoint:
         """With what a resume from it needs, besides the buffer, to collect as this sitting would."""
-        if self._lag:
+        if self._lag or self._replays_last_round:
             earlier = {"tensors": self._learner.actor(before.learner).tensors, "updates": before.learner["updates"]}
-            now = replace(now, lagging=(*before.lagging, earlier)[-self._lag :])
+            now = replace(now, lagging=(*before.lagging, earlier)[-(self._lag or 1) :])
         config = self._config
-        if self._repeats and not (config.off_policy or config.algorithm.whole_episodes or config.asynchronous):
+        if self._replays_last_round:
+            now = replace(now, trail=(trajectory.bare(),))
+        elif self._repeats and not (config.off_policy or config.algorithm.whole_episodes or config.asynchronous):
             length = min(now.trajectories - min(now.episodes.began_in), LONGEST_TRAIL)
             trail = (*before.trail[:-1], *(last.bare() for last in before.trail[-1:]), trajectory)
             now = replace(now, trail=trail[-length:])
@@ -89,10 +97,11 @@ class Experience:
 
     def close(self) -> None:
         """Stop the envs. What they have done ahead of the learner is stored, unless they can do it again."""
-        with suppress(RunError):
+        with suppress(Lost):
             self._crew.interrupt()
             while self._config.remote and self._crew.rounds_due and not self._repeats:
                 self._store(self._crew.take(None)[0].trajectory)
+            self._crew.close_robot()
 
     def _store(self, trajectory: Trajectory) -> None:
         if self._config.off_policy and len(trajectory.reward):
@@ -133,7 +142,8 @@ class Experience:
         elif config.asynchronous or self._is_free:
             problem = "what is learned depends on timing"
         elif config.algorithm.whole_episodes:
-            problem = None
+            is_same = not self._replays_last_round or self._plays_as_before(now)
+            problem = "" if is_same else "the env did not repeat its last episodes"
         elif not (history := self._history(now)):
             problem = "the steps of the open episodes are not stored"
         elif all(all(self._crew.call("restore", trajectory, history[1])) for trajectory in history[0]):
@@ -143,6 +153,16 @@ class Experience:
         self._crew.call("abandon_episodes", now.episodes.number)
         if problem:
             self._not_exact(f"{problem}. Open episodes count as truncated")
+
+    def _plays_as_before(self, now: Checkpoint) -> bool:
+        (old,), (last,), env = now.lagging, now.trail, self._config.env
+        earlier = [number - env.num_envs for number in now.episodes.number]
+        self._crew.call("abandon_episodes", earlier)
+        policy = Version(replace(self._learner.actor(now.learner), tensors=old["tensors"]), old["updates"])
+        self._crew.order(Order(policy, now.env_steps - int(last.taken.sum()) * env.action_repeat, 0, None))
+        again = self._crew.take(earlier)[0].trajectory
+        self._stop.check()
+        return np.array_equal(again.reward, last.reward)
 
     def _history(self, now: Checkpoint) -> tuple[Iterable[Trajectory], list[int]] | None:
         """The trajectories to repeat, and each env's episode from which on."""

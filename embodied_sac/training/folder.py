@@ -29,6 +29,7 @@ class Record:
     hardware: str
     chosen: dict[str, Any]
     simulator: bool
+    env_class: str
     spaces: dict[str, Any]
     horizons: list[list[int]]
     """Pairs of (from this env step on, the length of the learning rate schedules)."""

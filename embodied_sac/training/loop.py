@@ -92,7 +92,12 @@ class Loop:
         collected_at, trajectory = time.monotonic(), taken.trajectory
         episodes, ended = before.episodes.after(trajectory, before.trajectories, taken.first_env)
         state, measured = self._learn(before, taken)
-        steps = int(trajectory.taken.sum()) * self.config.env.action_repeat
+        transitions = int(trajectory.taken.sum())
+        steps, recent = transitions * self.config.env.action_repeat, RECENT_EPISODES
+        if self.config.algorithm.whole_episodes:
+            # Those that end last are the longest, and no fair sample of their round.
+            ended = [episode._replace(offset=transitions) for episode in ended]
+            recent = len(ended) * math.ceil(RECENT_EPISODES / len(ended))
 
         self._timed_until, is_timed = time.monotonic(), state["updates"] > 0
         now = replace(
@@ -102,7 +107,7 @@ class Loop:
             trajectories=before.trajectories + 1,
             env_steps=before.env_steps + steps,
             was_assisted=before.was_assisted or bool(trajectory.intervened.any()),
-            recent_returns=[*before.recent_returns, *(episode.total_reward for episode in ended)][-RECENT_EPISODES:],
+            recent_returns=[*before.recent_returns, *(episode.total_reward for episode in ended)][-recent:],
             learning_seconds=before.learning_seconds + is_timed * (self._timed_until - began),
             collecting_seconds=before.collecting_seconds + is_timed * (collected_at - began),
             learning_steps=before.learning_steps + is_timed * steps,
@@ -123,7 +128,8 @@ class Loop:
                 | {"time/collect_seconds": now.collecting_seconds}
                 | {"time/update_seconds": now.learning_seconds - now.collecting_seconds}
             )
-        if runner.eval_interval and passed(runner.eval_interval):
+        # A robot is not made to show what an old policy would do.
+        if runner.eval_interval and passed(runner.eval_interval) and (self.simulator or not taken.was_stored):
             now, eval_rows = self._evaluated(now)
             rows += eval_rows
         self._commit(now, rows)
@@ -170,7 +176,7 @@ class Loop:
         scores = played.scores()
         if (q := self.learner.expected_return(now.learner, played.first)) is not None:
             scores |= {"q": q, "discounted_return": float(played.discounted.mean())}
-        if video and self.mirror:
+        if video and video.exists() and self.mirror:
             self.mirror.write([{"env_steps": now.env_steps, "eval/video": video}])
         now = replace(now, evaluation=scores, evaluated_at=now.env_steps)
         if now.best_return is None or scores["return"] > now.best_return:

@@ -11,7 +11,7 @@ from torch.utils import _pytree as pytree
 
 from embodied_sac.algorithms.learner import State
 from embodied_sac.algorithms.off_policy import OffPolicyLearner, Sample
-from embodied_sac.config.schema import Config, EnvConfig
+from embodied_sac.config.schema import Config
 from embodied_sac.envs.describing import Facts
 from embodied_sac.errors import require
 from embodied_sac.replay.buffer import TrajectoryReplayBuffer
@@ -43,13 +43,20 @@ class Replay:
     def __init__(
         self,
         learner: OffPolicyLearner[Any],
-        env: EnvConfig,
+        config: Config,
         buffer: TrajectoryReplayBuffer,
         demos: TrajectoryReplayBuffer | None,
         hindsight: Hindsight | None,
     ) -> None:
-        self._learner, self._env, self._buffer, self._demos, self._hindsight = learner, env, buffer, demos, hindsight
-        self._is_checked = not hindsight or env.action_repeat > 1
+        self._learner, self._env, self._buffer, self._demos, self._hindsight = (
+            learner,
+            config.env,
+            buffer,
+            demos,
+            hindsight,
+        )
+        self._is_checked = not hindsight or config.env.action_repeat > 1
+        self._is_trained = bool(config.runner.init_from)
         for source in (buffer, demos) if demos else (buffer,):
             source.device = learner.backend.device
 
@@ -58,13 +65,13 @@ class Replay:
         if state["observations"] or state["rewards"]:
             demos = map(self._demos.trajectory, self._demos.window(self._demos.span.stop)) if self._demos else ()
             for trajectory in chain(demos, map(self._buffer.trajectory, self._buffer.window(loaded))):
-                state = self._learner.observe(state, trajectory)
+                state = self._learner.observe(state, trajectory, self._is_trained)
         return state
 
     def take(self, state: State, taken: Round, number: int) -> tuple[State, Sample | None]:
         """The state after the trajectory with that number has been stored, and the round's batches, if it has any."""
         self._check(taken.trajectory)
-        state = self._learner.observe(state, taken.trajectory)
+        state = self._learner.observe(state, taken.trajectory, self._is_trained)
         has_none = taken.is_behind or number + 1 < self._learner.config.replay_buffer.min_buffer_size
         return state, None if has_none else partial(self.sample, number + 1)
 

@@ -1,4 +1,4 @@
-"""Turning SIGINT and SIGTERM into a `Stopped` exception, raised only where it can do no harm."""
+"""Turning SIGINT, SIGTERM and SIGHUP into a `Stopped` exception, raised only where it can do no harm."""
 
 import _thread
 import os
@@ -21,7 +21,8 @@ def stop_signals() -> list[signal.Signals]:
     # submitit warns of preemption and of the time limit with SIGUSR2, and needs Slurm's SIGTERM to be ignored.
     if type(getattr(signal.getsignal(signal.SIGTERM), "__self__", None)).__module__.startswith("submitit."):
         return [signal.SIGINT, signal.Signals["SIG" + os.environ.get("SUBMITIT_PREEMPT_SIGNAL", "USR2")]]
-    return [signal.SIGINT, signal.SIGTERM]
+    # Under nohup, a lost terminal is no reason to stop.
+    return [signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)]
 
 
 class StopRequests:
@@ -50,6 +51,10 @@ class StopRequests:
         handler = self._previous.get(self.number or 0)
         if callable(handler) and handler is not signal.default_int_handler:
             handler(self.number, None)
+
+    def also_on(self, number: int) -> None:
+        if self._previous:
+            self._previous[number] = signal.signal(number, self._handle)
 
     def requested(self) -> bool:
         return self.number is not None

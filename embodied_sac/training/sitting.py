@@ -13,7 +13,7 @@ from embodied_sac import files, machine
 from embodied_sac.algorithms.choice import learner_for
 from embodied_sac.algorithms.off_policy import OffPolicyLearner
 from embodied_sac.config.schema import Config
-from embodied_sac.envs.describing import DECLARE
+from embodied_sac.envs.describing import DECLARE, Facts
 from embodied_sac.envs.making import MakeEnv
 from embodied_sac.errors import RunError, require
 from embodied_sac.networks.compiler import CompileError
@@ -110,7 +110,9 @@ class Sitting:
         # A simulator that is seeded only as it is made must not play its first episodes again after a resume.
         stored = self._buffer.span.stop if record and record.loaded else 0
         seed = reset_seed(config.seed, Stream.EPISODE, stored, self._saved.env_steps if self._saved else 0, 0)
-        crew, evaluate, judge_goals = open_envs(config, self.make_env, seed, self.stop, self._resources)
+        crew, evaluate, judge_goals = open_envs(
+            config, self.make_env, seed, self.stop, self._resources, self.display.say
+        )
         spaces, simulator = crew.facts.spaces, crew.facts.simulator
         hindsight = hindsight_for(config, crew.facts, judge_goals)
         budget.require_room(config, spaces)
@@ -122,10 +124,10 @@ class Sitting:
         if record:
             spaces.require_same(Spaces.from_plain(record.spaces), "the env", "the stored run")
         inheritance = None if record and record.loaded else Inheritance.find(config, spaces, learner)
-        record = self._begin(backend, spaces, simulator, inheritance)
+        record = self._begin(backend, crew.facts, inheritance)
         replay = None
         if isinstance(learner, OffPolicyLearner):
-            replay = Replay(learner, config.env, self._buffer, self._demos, hindsight)
+            replay = Replay(learner, config, self._buffer, self._demos, hindsight)
         self._announce(backend, why, spaces, record, is_new=inheritance is not None)
 
         start = starting_point(config, record, folder, learner, replay, self._saved, self._not_exact)
@@ -165,9 +167,9 @@ class Sitting:
         )
         return self._loop
 
-    def _begin(self, backend: Backend, spaces: Spaces, simulator: bool, inheritance: Inheritance | None) -> Record:
+    def _begin(self, backend: Backend, facts: Facts, inheritance: Inheritance | None) -> Record:
         """The first writes to the folder. Everything that can be refused has been, by now."""
-        config, folder = self.config, self._folder
+        config, folder, spaces, simulator = self.config, self._folder, facts.spaces, facts.simulator
         if self._record is None:
             folder.require_free()
             self._resources.enter_context(files.lock(folder.path))
@@ -181,6 +183,7 @@ class Sitting:
                 hardware=hardware(backend.device),
                 chosen=asdict(backend),
                 simulator=simulator,
+                env_class=facts.env_class,
                 spaces=spaces.to_plain(),
                 horizons=[[0, config.runner.total_steps]],
             )

@@ -1,11 +1,11 @@
 import argparse
 
-from benchmarks import buffer, kills, learning, levels, placements, races, throughput
+from benchmarks import buffer, commands, kills, learning, levels, placements, races, throughput
 
 parser = argparse.ArgumentParser("scripts/benchmark.sh")
-commands = parser.add_subparsers(required=True)
-for module in (throughput, learning, levels, races, placements, buffer, kills):
-    command = commands.add_parser(module.__name__.rpartition(".")[2], help=module.__doc__.splitlines()[0])
+choices = parser.add_subparsers(required=True)
+for module in (throughput, learning, levels, races, placements, buffer, commands, kills):
+    command = choices.add_parser(module.__name__.rpartition(".")[2], help=module.__doc__.splitlines()[0])
     module.add_arguments(command)
     command.set_defaults(run=module.run)
 arguments = parser.parse_args()

@@ -1,12 +1,15 @@
-"""The buffer alone: sampling beside the peers' buffers, the cost of writing, and ten million transitions."""
+"""The buffer: sampling beside the peers' buffers, the cost of writing, ten million transitions, and images."""
 
 import multiprocessing
 import resource
+import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout
 from pathlib import Path
 from statistics import median
+from unittest.mock import patch
 
 import numpy as np
 
@@ -19,7 +22,7 @@ BUDGET = 100_000_000
 
 
 def add_arguments(parser):
-    parser.add_argument("parts", nargs="*", default=["sampling", "writing", "scale"], help="sampling, writing, scale")
+    parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
 
 
 def opened(*args, **kwargs):
@@ -127,7 +130,44 @@ def scale(scratch):
     print_table(["transitions", "shards", "ms an add", "ms a batch", "s to the first batch", "own memory, MB"], rows)
 
 
+def pixels(scratch):
+    """A real run on 64x64 frames, until its buffer is five times its cache."""
+    import embodied_sac
+    from embodied_sac.networks.execution import Scan
+    from embodied_sac.training.replaying import Replay
+
+    seconds, memory = {"sample": [], "__call__": []}, []
+
+    def timed(owner, name):
+        original = getattr(owner, name)
+
+        def wrapper(*arguments):
+            began, result = time.perf_counter(), original(*arguments)
+            seconds[name].append(time.perf_counter() - began)
+            memory.append(own_megabytes())
+            return result
+
+        return patch.object(owner, name, wrapper)
+
+    task = ["env=dmc_cartpole_balance", "env.pixels=true", "env.action_repeat=1", "env.rollout_steps=256"]
+    settings = ["algorithm.update_epoch=1", f"algorithm.replay_buffer.cache_bytes={BUDGET // 2}", "compile=true"]
+    runner = ["runner.total_steps=20_480", "runner.eval_episodes=0", "logger=none", f"run_dir={scratch}/run"]
+    with timed(Replay, "sample"), timed(Scan, "__call__"), redirect_stdout(sys.stderr):
+        embodied_sac.train([*task, *settings, *runner])
+    sample, update = (1000 * median(each[-len(each) // 5 :]) for each in seconds.values())
+    stored = sum(path.stat().st_size for path in scratch.glob("run/buffer/*.h5")) / 1e6
+    fifths = ", ".join(f"{median(fifth):.0f}" for fifth in np.array_split(memory, 5))
+    header = ["buffer, MB", "cache, MB", "own memory in each fifth of the run", "ms a batch", "ms an update", "share"]
+    print_table(
+        header,
+        [[f"{stored:.0f}", BUDGET // 2_000_000, fifths, f"{sample:.1f}", f"{update:.0f}", f"{sample / update:.1%}"]],
+    )
+
+
+PARTS = {"sampling": sampling, "writing": writing, "scale": scale, "pixels": pixels}
+
+
 def run(arguments):
     for part in arguments.parts:
         with tempfile.TemporaryDirectory() as scratch:
-            {"sampling": sampling, "writing": writing, "scale": scale}[part](Path(scratch))
+            PARTS[part](Path(scratch))

@@ -145,14 +145,10 @@ def test_a_round_reads_nothing_back_from_its_device(algorithm):
     assert all(tensor.is_meta for tensor in [*flatten(state["networks"]).values(), *metrics.values()])
 
 
-def test_the_way_of_compiling_for_a_gpu_matches_the_reference_on_a_cpu(monkeypatch):
+def test_crossq_with_dropout_and_a_subset_compiles_in_the_way_for_a_gpu_to_what_it_does_eagerly(monkeypatch):
     monkeypatch.setattr(
         execution, "compiled", lambda program, example, *_: kernels(program, [*map(torch.clone, example)])
     )
-    assert_matches_reference(["algorithm.entropy_tuning.alpha_type=fixed"], compiled=True)
-
-
-def test_crossq_with_dropout_and_a_subset_compiles_to_what_it_does_eagerly():
     overrides = ["algorithm.q_head_type=crossq", "model.renorm_warmup=3", "model.critic_dropout=0.2"]
     overrides += ["model.num_q_heads=3", "algorithm.critic_subsample_size=2", "model.activation=tanh"]
     overrides += variant("exp", "mean", "standard")

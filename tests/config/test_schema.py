@@ -51,6 +51,8 @@ MISTAKES = [
     ("collector.num_workers=2", "where collector.placement is process or ray"),
     ("collector=process collector.num_workers=3 env.num_envs=2", "at most env.num_envs"),
     ("collector=ray collector.address=nowhere", "HOST:PORT"),
+    ("env=real_robot algorithm=es", "a real robot is one"),
+    ("env=real_robot collector=ray", "Use collector=process"),
     ("env.eval_in_place=true", "is for real robots"),
     ("env.kwargs.gravity=1", "cannot be made with env.kwargs {'gravity': 1}"),
     ("env=hopper env.kwargs.xml_file=nowhere.xml", "nowhere.xml"),

@@ -165,3 +165,19 @@ def test_cfg_shows_the_config_without_training(capsys):
     assert main(["train", "env.num_envs=4", "--cfg", "job", "--resolve"]) == 0
     assert yaml.safe_load(capsys.readouterr().out)["env"]["rollout_steps"] == 8
     assert list(Path().iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("mine.yaml", b"seed: 1", "must start with `defaults"),
+        ("mine.yaml", "defaults: [config, _self_]  # 注释".encode("gbk"), "mine.yaml is not UTF-8"),
+        ("mine.yaml", "defaults: [config, _self_]\nalgorithm:\n  tau\uff1a 0.1".encode(), "must hold keys"),
+        ("mine.yaml", b"defaults: [config, _self_]\nalgorithm:\n\ttau: 0.1", "Indent with spaces"),
+        ("mine.yml", b"defaults: [config, _self_]", "end in .yaml"),
+    ],
+)
+def test_a_badly_saved_file_is_named_with_its_fault(name, content, message, capsys):
+    Path(name).write_bytes(content)
+    assert main(["train", "-cd", ".", "-cn", "mine", "env=hopper"]) == 2
+    assert message in capsys.readouterr().err

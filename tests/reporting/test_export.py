@@ -59,4 +59,6 @@ def test_the_file_and_its_description_are_enough_without_torch(capsys):
     assert (about["frame_history"]["frames"], about["action_repeat"]) == (2, 2)
     assert about["wrappers_not_inside"][0]["_target_"] == "gymnasium.wrappers.ClipReward"
     assert main(["export", "run", "--out", "run/summary.onnx"]) == 2
-    assert "summary.json would be overwritten" in capsys.readouterr().err
+    assert "summary.json describes something else" in capsys.readouterr().err
+    train("other")
+    assert main(["export", "other", "--out", "policy.pt2"]) == 2

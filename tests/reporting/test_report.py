@@ -12,7 +12,7 @@ from PIL import Image
 from embodied_sac import TrajectoryReplayBuffer, files
 from embodied_sac.cli import main
 from embodied_sac.reporting import statistics
-from runs import small, toy, train
+from runs import metrics, small, toy, train
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +30,7 @@ def made(trained):
         plain["seed"], plain["runner"]["total_steps"] = seed, total or 100 * len(returns)
         plain["record"]["overrides"] = [*overrides, f"seed={seed}"]
         edit(plain)
-        (folder / "config.yaml").write_text(yaml.safe_dump(plain))
+        (folder / "config.yaml").write_text(yaml.safe_dump(plain, sort_keys=False))
         rows = [{"env_steps": 100 * n, "eval/return": r, "time/wall_seconds": 10 * n} for n, r in enumerate(returns, 1)]
         (folder / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
         (folder / "summary.json").write_text(
@@ -61,10 +61,10 @@ class Page(HTMLParser):
 
 def test_estimates_by_hand():
     assert statistics.interquartile_mean(np.array([100.0, 1, 2, 3, -50, 4, 5, 9])) == 3.5
-    assert statistics.bootstrapped(statistics.mean, np.array([0.0, 1])).tolist() == [0.5, 0, 1]
-    normal = np.random.default_rng(0).normal(size=400)
-    centre, low, high = statistics.bootstrapped(statistics.mean, normal)
-    assert (centre - low, high - centre) == pytest.approx([1.96 * normal.std() / 20] * 2, rel=0.1)
+    assert statistics.bootstrapped(statistics.interquartile_mean, np.array([0.0, 1])).tolist() == [0.5, 0, 1]
+    for count, t in ((2, 12.706), (10, 2.262), (10_000, 1.960)):
+        values = np.resize([-1.0, 1.0], count)
+        assert statistics.t_interval(values)[1] == pytest.approx(t / (count - 1) ** 0.5, rel=1e-3)
     assert statistics.wilson_interval(1.0, 10) == pytest.approx((0.7225, 1), abs=1e-4)
 
 
@@ -107,7 +107,7 @@ def test_groups_are_ranked_by_their_interquartile_mean_without_failed_short_or_r
     made("b", [0, 5], overrides=["algorithm.tau=0.5"], edit=slow)
     made("failed", [0, -99], 7, "failed")
     made("stopped", [-99], 8, "stopped", total=200)
-    made("short", [-99], 9)
+    made("short", [-99], 9, overrides=["algorithm.tau=0.01"])
     made("twin", [0, -99], 0)
     made("other", [7, 8], edit=lambda plain: plain["env"].update(id="Other-v0"))
     assert main(["report", "runs"]) == 0
@@ -115,17 +115,18 @@ def test_groups_are_ranked_by_their_interquartile_mean_without_failed_short_or_r
     columns = ("task", "rank", "group", "seeds", "return", "flags")
     assert [[row[key] for key in columns] for row in table() if row["task"] != "Other-v0"] == [
         ["toy_envs:Aim-v0", "1", "algorithm.tau=0.5", "1", "5", ""],
-        ["toy_envs:Aim-v0", "2", "algorithm.tau=0.01", "4", "3", "4 left out"],
+        ["toy_envs:Aim-v0", "2", "algorithm.tau=0.01 runner.total_steps=200", "4", "3", "3 left out"],
+        ["toy_envs:Aim-v0", "3", "algorithm.tau=0.01 runner.total_steps=100", "1", "-99", ""],
     ]
-    assert [row["low"] for row in table() if row["seeds"] == "1"] == ["", ""]
+    assert [row["low"] for row in table() if row["seeds"] == "1"] == ["", "", ""]
     by_time = [row for row in table("curves") if row["against"] == "wall_seconds" and row["seeds"] == "4"]
     assert [(row["x"], row["return"]) for row in by_time] == [("10", "0"), ("20", "3")]
     for text in (Page().text, capsys.readouterr().out):
         for note in (
-            "failed failed, and is left out: Boom",
-            "stopped is shorter",
-            "short is shorter",
-            "twin has the seed",
+            "seed=7) failed, and is left out: Boom",
+            "seed=8) is shorter",
+            "grouped apart: short",
+            "the settings of a0",
         ):
             assert note in text
 
@@ -142,6 +143,25 @@ def test_runs_of_other_precisions_versions_or_settings_are_never_averaged(made):
     assert "differ in the version of torch" in Page().text
 
 
+def test_tasks_are_told_apart_by_their_arguments_and_groups_not_by_spelling(made):
+    def task(**kwargs):
+        return lambda plain: plain["env"].update(id=None, kwargs=kwargs)
+
+    made("a", [1], edit=task(g=2, x=1))
+    made("b", [3], 1, edit=lambda plain: (task(x=1, g=2)(plain), plain.update(device="auto", threads=7)))
+    made("c", [5], 2, edit=task(g=9, x=1))
+    assert main(["report", "runs"]) == 0
+    expected = [("toy_envs.Aim env.kwargs.g=2", "2"), ("toy_envs.Aim env.kwargs.g=9", "1")]
+    assert [(row["task"], row["seeds"]) for row in table()] == expected
+
+
+def test_the_training_return_of_a_generation_is_its_mean():
+    run = train("run", "env=cartpole", "algorithm=es", "runner.eval_episodes=0", "runner.total_steps=1000")
+    assert main(["report", "run"]) == 0
+    fitness = metrics("run", "updates")[-1]["train/fitness_mean"]
+    assert run.summary["train_return"] == float(table()[0]["return"]) == fitness
+
+
 def test_names_stay_text(made):
     name = "=1+1 <script>alert(1)</script> $\\frac$ 机器人"
     made("<b>", [1], status="failed")
@@ -149,7 +169,7 @@ def test_names_stay_text(made):
     assert main(["report", "runs"]) == 0
     page = Page()
     assert not page.tags & {"script", "b"}
-    assert page.text.count(name) == 3
+    assert page.text.count(name) == 2
     assert table()[0]["task"] == f"'{name}"
 
 

@@ -1,11 +1,13 @@
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 import wandb
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import embodied_sac
+from embodied_sac.envs.puckworld import PuckWorld
 from offline_wandb import sittings
 from runs import checkpoints, metrics, train
 
@@ -67,3 +69,11 @@ def test_tensorboard_shows_each_row_once_across_a_resume():
     expected = metrics("run", "updates")
     assert [event.step for event in events] == [row["env_steps"] for row in expected]
     assert [event.value for event in events] == pytest.approx([row["train/critic_loss"] for row in expected])
+
+
+def test_a_camera_that_fails_later_costs_only_its_video(monkeypatch, capsys):
+    pictures = iter([np.zeros((8, 8, 4), np.uint8)] * 11)
+    monkeypatch.setattr(PuckWorld, "render", lambda _: next(pictures))
+    assert train("run", "env=puckworld", "runner.video=true", "runner.eval_interval=64").summary["status"] == "finished"
+    assert "step-000000000128.mp4 was not filmed" in capsys.readouterr().out
+    assert len(list(Path("run/videos").iterdir())) == 1

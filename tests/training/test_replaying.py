@@ -29,7 +29,7 @@ def test_demonstrations_fill_their_share_of_every_batch():
     config, own = configured(f"{DEMOS}.ratio=0.25"), filled("own", 0)
     spaces = replace(own.spaces, action_low=(-1.0,), action_high=(1.0,))
     replay = Replay(
-        learner_for(config, spaces, Backend("cpu", "fp32", False, 1)), config.env, own, filled("demos", 1), None
+        learner_for(config, spaces, Backend("cpu", "fp32", False, 1)), config, own, filled("demos", 1), None
     )
     batch = replay.sample(1, (3, 16), np.random.default_rng(0))
     assert batch.reward.sum(1).tolist() == [4, 4, 4]

@@ -87,6 +87,15 @@ def test_a_learner_without_a_buffer_says_when_it_cannot_be_exact(capsys):
     assert "a wrapper may keep state" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("algorithm", ["es", "reinforce"])
+@pytest.mark.parametrize("env", ["Aim", "Drifting"])
+def test_a_learner_of_whole_episodes_finds_out_whether_its_env_keeps_state(algorithm, env):
+    overrides = [*toy(env), f"algorithm={algorithm}", "env.num_envs=4"]
+    train("whole", *overrides, LONG)
+    train("run", *overrides)
+    assert extend().summary["exact"] == same_learner("whole", "run") == (env == "Aim")
+
+
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(capsys):
     train("whole", LONG)
     train("run", OFTEN)

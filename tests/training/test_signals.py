@@ -15,6 +15,7 @@ from pathlib import Path
 import pytest
 
 import embodied_sac
+import toy_envs
 from embodied_sac import TrajectoryReplayBuffer
 from runs import (
     assert_all_end,
@@ -69,9 +70,8 @@ def test_a_run_killed_again_and_again_ends_bit_for_bit_the_same(task):
     assert_same_as_uninterrupted(overrides)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_stops_a_run_cleanly(number):
-    overrides = ["runner.total_steps=4800"]
+def test_a_signal_stops_a_run_cleanly():
+    overrides, number = ["runner.total_steps=3200"], signal.SIGTERM
     process = launch("train", *small(*overrides, "run_dir=run"))
     wait_for(lambda: logged_steps() > 100, process)
     process.send_signal(number)
@@ -85,16 +85,41 @@ def test_a_signal_stops_a_run_cleanly(number):
     assert_same_as_uninterrupted(overrides)
 
 
-@pytest.mark.parametrize("collector", ["inline", "process"])
-def test_a_robot_is_stopped_inside_its_round_and_keeps_every_step(collector):
+@pytest.mark.parametrize(("collector", "number"), [("inline", signal.SIGHUP), ("process", signal.SIGTSTP)])
+def test_a_robot_is_stopped_inside_its_round_and_keeps_every_step(collector, number):
     robot = ["env=real_robot", *toy("Robot", simulator=False, log="log", seconds=0.01)[1:], f"collector={collector}"]
     process = launch("train", *small(*robot, "run_dir=run", "env.rollout_steps=100000", "runner.total_steps=1e6"))
     wait_for(lambda: Path("log").exists() and Path("log").read_text().count("step") > 5, process)
-    process.terminate()
-    assert finish(process)[0] == 128 + signal.SIGTERM
+    process.send_signal(number)
+    assert finish(process)[0] == 128 + number
     events = Path("log").read_text().split()
     assert events[-1] == "close"
     assert TrajectoryReplayBuffer("run/buffer").num_transitions == events.count("step")
+
+
+def test_a_second_signal_interrupts_a_robots_worker_and_a_failure_to_close_is_reported():
+    robot = ["env=real_robot", *toy("Stuck", simulator=False, log="log")[1:], "collector=process"]
+    process = launch("train", *small(*robot, "run_dir=run"))
+    wait_for(lambda: Path("log").exists() and "waiting" in Path("log").read_text(), process)
+    process.send_signal(signal.SIGINT)
+    time.sleep(1.2)
+    process.send_signal(signal.SIGINT)
+    status, output = finish(process)
+    assert (status, summary("run")["status"]) == (1, "failed")
+    assert "the brake is off" in output
+    assert Path("log").read_text().split() == ["open", *["step"] * 7, "waiting", "close"]
+    assert TrajectoryReplayBuffer("run/buffer").num_transitions == 7
+
+
+def test_a_stop_ends_a_robots_repeated_action():
+    class Interrupted(toy_envs.Robot):
+        def step(self, action):
+            os.kill(os.getpid(), signal.SIGINT)
+            return super().step(action)
+
+    with pytest.raises(KeyboardInterrupt):
+        train("run", "env=real_robot", "env.action_repeat=5", make_env=lambda: Interrupted("log"))
+    assert Path("log").read_text().split() == ["open", "step", "close"]
 
 
 def test_a_worker_stops_its_robot_and_ends_when_the_learner_is_killed():

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+import embodied_sac
 from embodied_sac import RunError, TrajectoryReplayBuffer
 from embodied_sac.algorithms.off_policy import OffPolicyLearner
 from runs import learner, metrics, stored, toy, train
@@ -39,17 +40,13 @@ def test_a_takeover_that_is_no_action_is_named(takeover):
 
 
 def test_the_critics_can_warm_up_before_the_actor_changes():
-    train("source")
-    train("run", "runner.init_from=source", "algorithm.critic_warmup=6")
-    theirs, ours = learner("source"), learner("run")
-    changed = {
-        name.split(".")[1]
-        for name in ours
-        if "weight" in name and not torch.allclose(ours[name], theirs[name], 1e-6, 0)
-    }
-    assert {"critics", "targets"} <= changed
-    assert torch.equal(ours["networks.actor.weights.weight0"], theirs["networks.actor.weights.weight0"])
-    train("longer", "runner.init_from=source", "algorithm.critic_warmup=5")
-    assert not torch.equal(
-        learner("longer")["networks.actor.weights.weight0"], theirs["networks.actor.weights.weight0"]
-    )
+    def action(run):
+        return embodied_sac.load_policy(run)([1.0, 0.0, 0.5])
+
+    warm = ["algorithm=sac_fast", "runner.init_from=source"]
+    train("source", warm[0])
+    train("run", *warm, "algorithm.critic_warmup=6")
+    train("longer", *warm, "algorithm.critic_warmup=5")
+    assert action("run") == action("source") != action("longer")
+    name = "networks.critics.weights.weight0"
+    assert not torch.equal(learner("run")[name], learner("source")[name])
