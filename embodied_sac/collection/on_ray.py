@@ -75,12 +75,15 @@ class _Actor:
         self.name, self._actor, self._start_seconds = name, actor, start_seconds
         self.due = deque([actor.build.remote(sys.path, pickled)])
         self._closing: Any = None
+        self._has_answered = False
 
     def send(self, call: Any) -> None:
         self.due.append(self._actor.serve.remote(call))
 
     def result(self) -> Any:
-        return self._get(self.due.popleft())
+        value = self._get(self.due.popleft())
+        self._has_answered = True
+        return value
 
     def aside(self, call: Any) -> Callable[[], Any]:
         reference = self._actor.serve.options(concurrency_group="side").remote(call)
@@ -99,7 +102,7 @@ class _Actor:
 
         self.hang_up()
         with suppress(ray.exceptions.RayError):
-            ray.get(self._closing, timeout=GRACE_SECONDS)
+            ray.get(self._closing, timeout=GRACE_SECONDS if self._has_answered else 0)
         ray.kill(self._actor)
 
     def _get(self, reference: Any) -> Any:

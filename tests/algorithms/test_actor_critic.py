@@ -95,6 +95,17 @@ def test_the_value_nears_its_true_value(env, value):
     assert metrics("run", "updates")[-1]["train/value"] == pytest.approx(value, rel=0.03)
 
 
+def test_each_setting_of_the_loss_changes_what_is_learned():
+    changes = ["gamma=0.99", "entropy_bonus=1", "normalize_advantages=false", "normalize_rewards=false"]
+    changes += ["loss_agg_func=seq-mean-token-mean", "loss_agg_func=seq-mean-token-sum"]
+    norms = set()
+    for n, change in enumerate(changes):
+        train(n, *toy("Aim"), "algorithm=a2c", "env.num_envs=2", "env.rollout_steps=10", f"algorithm.{change}")
+        last = metrics(str(n), "updates")[-1]
+        norms.add((last["train/actor_grad_norm"], last["train/critic_grad_norm"]))
+    assert len(norms) == len(changes)
+
+
 def test_whole_episodes_of_unequal_length_count_only_their_own_steps():
     run = train("run", "env=cartpole", "algorithm=reinforce", "env.num_envs=3", "env.frame_stack=2")
     episodes = metrics("run", "train/return")

@@ -34,6 +34,11 @@ def test_a_free_running_robot_is_not_held_up_and_is_evaluated_in_place():
     assert "train/policy_age" in metrics("run", "updates")[-1]
 
 
+def test_a_full_queue_makes_a_free_running_env_wait():
+    run = train("run", *ROBOT, "collector=process", "collector.queue_size=1", "algorithm.update_epoch=20")
+    assert run.summary["updates"] == 60
+
+
 def test_a_real_robot_is_not_evaluated_unless_asked():
     run = embodied_sac.train([*ROBOT, "runner.total_steps=32", "logger=none"])
     assert run.summary["eval_return"] is None

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from embodied_sac import RunError
+from embodied_sac.cluster import PRIVATE, discreet_ray
 from runs import assert_all_end, finish, launch, metrics, small, stored, summary, toy, train, wait_for
 
 LOOPBACK = ("0100007F", "00000000000000000000000001000000", "0000000000000000FFFF00000100007F")
@@ -80,6 +81,23 @@ def test_a_sweep_on_rays_launcher_is_stopped_and_resumed():
     status, output = finish(launch("resume", "sweep"))
     assert status == 0, output
     assert all(len(metrics(f"sweep/{job}", "updates")) == 99 and summary(f"sweep/{job}")["exact"] for job in range(4))
+
+
+def test_a_cluster_without_the_cpus_for_a_worker_says_so():
+    with discreet_ray("test", is_local=True):
+        from ray.cluster_utils import Cluster
+
+        cluster = Cluster(initialize_head=True, head_node_args=PRIVATE | {"num_cpus": 0})
+    try:
+        settings = [
+            f"collector.address={cluster.address}",
+            "collector.cpus_per_worker=1",
+            "collector.start_seconds=0.5",
+        ]
+        with pytest.raises(RunError, match=r"no answer in collector.start_seconds, 0.5"):
+            train("run", "collector=ray", *settings)
+    finally:
+        cluster.shutdown()
 
 
 def test_an_unreachable_cluster_is_named_and_leaves_nothing():
