@@ -68,8 +68,7 @@ def measure(workload, contender, cores):
 def run(arguments):
     bf16 = has_native_bf16("cpu")
     print(f"{hardware('cpu')}, {'with' if bf16 else 'without'} native bf16; cores: {arguments.cores}\n")
-    variants = [*(["precision=fp32"] if bf16 else []), *arguments.also]
-    contenders, rows = ["ours", *(f"ours {variant}" for variant in variants), *arguments.peers], []
+    contenders, rows = ["ours", *(f"ours {variant}" for variant in arguments.also), *arguments.peers], []
     for name in arguments.workloads:
         results = {contender: [] for contender in contenders}
         for _ in range(arguments.repeats):
