@@ -4,6 +4,8 @@ set -euo pipefail
 source "$(dirname "$0")/venv.sh"
 use_venv test
 cd "$root"
+# The tests start many interpreters.
+unset PYTHONDONTWRITEBYTECODE
 ruff check .
 ruff format --check .
 mypy

@@ -8,7 +8,7 @@ use_venv() {
     if [ "$(cat "$venv/installed-$1" 2>/dev/null)" != "$wanted" ]; then
         echo "Installing embodied-sac[$1] into $venv" >&2
         [ -x "$venv/bin/pip" ] || "${PYTHON:-python3}" -m venv "$venv"
-        (cd "$root" && "$venv/bin/python" -m pip install --quiet --no-compile --constraint tested-versions.txt --editable ".[$1]") >&2
+        (cd "$root" && "$venv/bin/python" -m pip install --quiet --constraint tested-versions.txt --editable ".[$1]") >&2
         echo "$wanted" >"$venv/installed-$1"
     fi
     export PATH="$venv/bin:$PATH"

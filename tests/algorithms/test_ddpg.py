@@ -33,7 +33,8 @@ def test_updates_match_a_textbook_implementation(overrides):
         network(start["networks"]["critics"]["weights"], n) for n in range(config.model.num_q_heads)
     )
     old_actor, old_critics = copy.deepcopy(actor), copy.deepcopy(critics)
-    optimisers = {part: torch.optim.Adam(part.parameters(), 1e-3) for part in (actor, critics)}
+    rates = {actor: algorithm.actor_optim.lr, critics: algorithm.critic_optim.lr}
+    optimisers = {part: torch.optim.Adam(part.parameters(), lr) for part, lr in rates.items()}
 
     def q(critics, s, a):
         return torch.stack([critic(torch.cat([s, a], -1))[:, 0] for critic in critics])
