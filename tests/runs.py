@@ -32,6 +32,11 @@ SMALL = [
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 
+def slow(*values):
+    """A case that runs only with `-m slow`."""
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def small(*overrides):
     """Later values of a key replace earlier ones."""
     has_replay = not any(f"algorithm={name}" in overrides for name in ("a2c", "a3c", "reinforce", "qac", "es"))

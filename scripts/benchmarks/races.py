@@ -1,5 +1,6 @@
 """Seconds to a level on CartPole-v1: a2c beside Stable-Baselines3's A2C, and es beside a textbook loop."""
 
+import sys
 import time
 from statistics import fmean, median
 
@@ -11,7 +12,7 @@ from benchmarks.contenders import print_table, run_peer
 from benchmarks.learning import steps_to
 from benchmarks.levels import CASES, Case, curve, trained
 
-PATIENCE = 300_000
+PATIENCE = 100_000
 """Steps, after which Stable-Baselines3 is given up on."""
 
 
@@ -83,7 +84,11 @@ def textbook_evolution(seed, sigma=0.001, lr=0.001, pairs=100, steps=10_000, gen
 def run(arguments):
     rows = []
     for name in arguments.races:
-        sides = list(zip(*map({"a2c": a2c, "es": es}[name], arguments.seeds), strict=True))
+        pairs = []
+        for seed in arguments.seeds:
+            pairs.append({"a2c": a2c, "es": es}[name](seed))
+            print(name, seed, pairs[-1], file=sys.stderr)
+        sides = list(zip(*pairs, strict=True))
         cells = [f"{median(side):.3g} ({', '.join(f'{seconds:.3g}' for seconds in side)})" for side in sides]
         rows.append([name, *cells, f"{median(sides[1]) / median(sides[0]):.1f}x"])
     print_table(["race", "our seconds, median (each seed)", "theirs", "our lead"], rows)

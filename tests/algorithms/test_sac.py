@@ -14,7 +14,7 @@ from embodied_sac.networks import execution
 from embodied_sac.networks.compiler import kernels
 from embodied_sac.networks.execution import Backend
 from embodied_sac.spaces import Part, Spaces
-from runs import configured, needs_gpu, small
+from runs import configured, needs_gpu, slow, small
 
 PENDULUM = Spaces({"state": Part((3,), "float32")}, (1,), (-2.0,), (2.0,))
 TWO_JOINTS = Spaces({"state": Part((5,), "float32")}, (2,), (-2.0, -2.0), (2.0, 2.0))
@@ -145,6 +145,7 @@ def test_a_round_reads_nothing_back_from_its_device(algorithm):
     assert all(tensor.is_meta for tensor in [*flatten(state["networks"]).values(), *metrics.values()])
 
 
+@pytest.mark.slow
 def test_crossq_with_dropout_and_a_subset_compiles_in_the_way_for_a_gpu_to_what_it_does_eagerly(monkeypatch):
     monkeypatch.setattr(
         execution, "compiled", lambda program, example, *_: kernels(program, [*map(torch.clone, example)])
@@ -158,7 +159,7 @@ def test_crossq_with_dropout_and_a_subset_compiles_in_the_way_for_a_gpu_to_what_
     torch.testing.assert_close(flatten(fast["networks"]), flatten(eager["networks"]), atol=1e-3, rtol=1e-3)
 
 
-@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("compiled", [False, slow(True)])
 def test_bf16_stays_near_fp32_and_keeps_fp32_state(compiled):
     (state, metrics), (_, exact) = learned([], precision="bf16", compiled=compiled), learned([])
     assert {tensor.dtype for tensor in flatten(state["networks"]).values()} == {torch.float32}

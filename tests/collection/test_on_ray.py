@@ -70,6 +70,7 @@ def test_a_lost_worker_is_replaced_and_ray_keeps_to_loopback_and_ends_with_the_r
     assert np.bincount(data["episode"].ravel()).max() == 7
 
 
+@pytest.mark.slow
 def test_a_sweep_on_rays_launcher_is_stopped_and_resumed():
     sweep = ["-m", "seed=0,1,2,3", "hydra/launcher=ray", "+hydra.launcher.ray.init.num_cpus=1", "run_dir=sweep"]
     process = launch("train", *small("runner.total_steps=3200"), *sweep)
@@ -83,6 +84,7 @@ def test_a_sweep_on_rays_launcher_is_stopped_and_resumed():
     assert all(len(metrics(f"sweep/{job}", "updates")) == 99 and summary(f"sweep/{job}")["exact"] for job in range(4))
 
 
+@pytest.mark.slow
 def test_a_cluster_without_the_cpus_for_a_worker_says_so():
     with discreet_ray("test", is_local=True):
         from ray.cluster_utils import Cluster

@@ -10,7 +10,20 @@ from embodied_sac import files
 from embodied_sac.cli import main
 from embodied_sac.machine import usable_cores
 from offline_wandb import sittings
-from runs import checkpoints, contents, finish, launch, metrics, same_learner, small, summary, toy, train, wait_for
+from runs import (
+    checkpoints,
+    contents,
+    finish,
+    launch,
+    metrics,
+    same_learner,
+    slow,
+    small,
+    summary,
+    toy,
+    train,
+    wait_for,
+)
 
 
 def sweep(*overrides):
@@ -93,7 +106,9 @@ def test_a_sweep_shares_one_buffer_and_can_name_its_folders():
     assert contents("source") == before
 
 
-@pytest.mark.parametrize(("launcher", "whole_group"), [("basic", False), ("joblib", True), ("submitit_local", False)])
+@pytest.mark.parametrize(
+    ("launcher", "whole_group"), [("basic", False), slow("joblib", True), slow("submitit_local", False)]
+)
 def test_a_signal_stops_a_sweep_and_it_resumes_through_its_launcher(launcher, whole_group):
     workers = ["hydra.launcher.n_jobs=2"] if launcher == "joblib" else []
     overrides = ["runner.total_steps=3200", "threads=1" if launcher == "basic" else "threads=auto"]
@@ -115,6 +130,7 @@ def test_a_signal_stops_a_sweep_and_it_resumes_through_its_launcher(launcher, wh
     assert same_learner("whole", "sweep/0")
 
 
+@pytest.mark.slow
 def test_a_job_that_kills_its_process_does_not_stop_those_after_it():
     overrides = [*toy("Faulty", fault="crash,null"), "hydra/launcher=submitit_local", "hydra.sweeper.max_batch_size=1"]
     status, output = finish(launch(*sweep(*overrides)))
@@ -123,6 +139,7 @@ def test_a_job_that_kills_its_process_does_not_stop_those_after_it():
 
 
 @pytest.mark.skipif(not Path("/proc/locks").exists(), reason="needs /proc")
+@pytest.mark.slow
 def test_a_preempted_submitit_job_saves_and_is_requeued():
     process = launch(*sweep("hydra/launcher=submitit_local", "runner.total_steps=6400", "seed=3"))
     wait_for(lambda: is_learning("sweep/0"), process)

@@ -90,6 +90,7 @@ def test_pretrained_weights_are_loaded_and_the_run_does_not_need_their_file_agai
     assert same_learner("run", "whole")
 
 
+@pytest.mark.slow
 def test_cameras_and_own_modules_compile_to_what_they_do_eagerly(capsys):
     own = [*LAMP, "env.frame_stack=2", "algorithm.critic_subsample_size=1"]
     own += ["model.actor._target_=own_modules.Body", "model.critic={_target_:own_modules.Body,width:5}"]

@@ -15,6 +15,7 @@ from runs import (
     learner,
     metrics,
     same_learner,
+    slow,
     small,
     stored,
     summary,
@@ -161,7 +162,7 @@ def test_a_diverged_learner_leaves_the_checkpoints_alone():
     assert summary("run")["status"] == "failed"
 
 
-@pytest.mark.parametrize(("compiler", "said"), [("absent", "no C++ compiler"), ("false", "compiling failed")])
+@pytest.mark.parametrize(("compiler", "said"), [("absent", "no C++ compiler"), slow("false", "compiling failed")])
 def test_without_a_working_compiler_the_update_runs_eagerly_and_says_so(compiler, said):
     arguments = small("run_dir=run", "runner.total_steps=1e7", "runner.checkpoint_seconds=0")
     process = launch("train", *arguments, env={"CXX": compiler, "EMBODIED_SAC_CACHE": "cache"})
