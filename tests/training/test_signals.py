@@ -89,7 +89,9 @@ def test_a_signal_stops_a_run_cleanly():
 @pytest.mark.parametrize(("collector", "number"), [("inline", signal.SIGHUP), ("process", signal.SIGTSTP)])
 def test_a_robot_is_stopped_inside_its_round_and_keeps_every_step(collector, number):
     robot = ["env=real_robot", *toy("Robot", simulator=False, log="log", seconds=0.01)[1:], f"collector={collector}"]
-    process = launch("train", *small(*robot, "run_dir=run", "env.rollout_steps=100000", "runner.total_steps=1e6"))
+    arguments = small(*robot, "run_dir=run", "env.rollout_steps=100000", "runner.total_steps=1e6")
+    # The tests themselves may be running under nohup.
+    process = launch("train", *arguments, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL))
     wait_for(lambda: Path("log").exists() and Path("log").read_text().count("step") > 5, process)
     process.send_signal(number)
     assert finish(process)[0] == 128 + number
