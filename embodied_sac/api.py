@@ -40,19 +40,28 @@ def train(overrides: Sequence[str] = (), make_env: Callable[..., gym.Env] | None
 
 
 def resume(
-    dir: str | os.PathLike[str], make_env: Callable[..., gym.Env] | None = None, overrides: Sequence[str] = ()
+    dir: str | os.PathLike[str],
+    make_env: Callable[..., gym.Env] | None = None,
+    overrides: Sequence[str] = (),
+    trust: bool = False,
 ) -> Run:
-    """Go on with the run in `dir`, as `embodied-sac resume` does. `["runner.total_steps=N"]` extends it."""
+    """Go on with the run in `dir`, as `embodied-sac resume` does. `["runner.total_steps=N"]` extends it.
+
+    `trust` allows a run that somebody else made to call whatever its config names.
+    """
     folder = RunFolder(dir)
     require(not is_sweep(folder.path), f"{folder.path} is a sweep. Give one job's folder, or: {folder.resume_command}")
-    return Run(folder.path, job.resume(folder, _listed(overrides), make_env))
+    return Run(folder.path, job.resume(folder, _listed(overrides), make_env, trust))
 
 
-def load_policy(dir: str | os.PathLike[str], which: Literal["final", "best"] = "final") -> Policy:
-    """The policy of the run's newest checkpoint, or the one that had the best evaluation."""
+def load_policy(dir: str | os.PathLike[str], which: Literal["final", "best"] = "final", trust: bool = False) -> Policy:
+    """Load the policy of the run's newest checkpoint, or the one that had the best evaluation.
+
+    `trust` allows a run that somebody else made to call whatever its config names.
+    """
     from embodied_sac.training import policy
 
-    return policy.load_policy(RunFolder(dir), which)
+    return policy.load_policy(RunFolder(dir), which, trust)
 
 
 def evaluate(
@@ -62,11 +71,12 @@ def evaluate(
     video: str | os.PathLike[str] | None = None,
     seed: int | None = None,
     make_env: Callable[..., gym.Env] | None = None,
+    trust: bool = False,
 ) -> Evaluation:
     """Play the run's policy, as `embodied-sac eval` does: by default in the episodes of the run's own evaluations."""
     from embodied_sac.reporting import scoring
 
-    return scoring.evaluate(RunFolder(dir), episodes, which, Path(video) if video else None, seed, make_env)
+    return scoring.evaluate(RunFolder(dir), episodes, which, Path(video) if video else None, seed, make_env, trust)
 
 
 def record(
@@ -76,11 +86,12 @@ def record(
     which: Literal["final", "best"] = "final",
     successful: bool = False,
     make_env: Callable[..., gym.Env] | None = None,
+    trust: bool = False,
 ) -> str:
     """Store episodes of the run's policy as a new buffer, as `embodied-sac buffer record` does. Returns a summary."""
     from embodied_sac.training import recording
 
-    return recording.record(RunFolder(dir), Path(destination), episodes, which, successful, make_env)
+    return recording.record(RunFolder(dir), Path(destination), episodes, which, successful, make_env, trust)
 
 
 def _listed(overrides: Sequence[str]) -> list[str]:

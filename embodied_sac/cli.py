@@ -1,6 +1,7 @@
 """The `embodied-sac` program: arguments in, exit status out. Each command imports only what it needs."""
 
 import argparse
+import io
 import signal
 import sys
 import textwrap
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from embodied_sac.errors import InputError, RunError, Stopped
 from embodied_sac.files import NO_ROOM
+from embodied_sac.imports import command_line
 from embodied_sac.launch.arguments import Parser, parse_train_arguments
 
 if TYPE_CHECKING:
@@ -34,6 +36,7 @@ report  draw a run, or compare many
 export  write a policy as ONNX or torch.export
 buffer  inspect, import and export stored data
 Each has its own --help."""
+TRUST = "let a run that somebody else made call whatever its config names"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -45,16 +48,24 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "export": export,
         "buffer": buffer,
     }
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors in ("strict", "surrogateescape"):
+        # A name that the terminal's encoding lacks must not end the command.
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = Parser("embodied-sac", "Reinforcement learning for robots and simulated bodies.", _epilog())
     parser.add_argument("--version", action="version", version=metadata.version("embodied-sac"))
     parser.add_argument("command", choices=commands, metavar="COMMAND", help=COMMANDS)
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     try:
         parsed = parser.parse_args((sys.argv[1:] if arguments is None else arguments) or ["--help"])
-        commands[parsed.command](parsed.arguments)
+        # An env that calls `parse_args()` must not see this program's arguments.
+        with command_line([]):
+            commands[parsed.command](parsed.arguments)
     except (InputError, RunError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
+    except MemoryError as error:
+        print(f"error: There is no memory left. {error}".strip(), file=sys.stderr)
+        return 1
     except OSError as error:
         if error.errno not in NO_ROOM:
             raise
@@ -70,8 +81,16 @@ def train(arguments: Sequence[str]) -> None:
     from embodied_sac.launch import composition, job
 
     composer = composition.Composer(parsed.config_dir, parsed.config_name)
-    if parsed.cfg:
-        print(composition.show(composer.compose(parsed.overrides), parsed.cfg, parsed.resolve), end="")
+    if parsed.cfg and parsed.multirun:
+        from embodied_sac.launch import sweep
+
+        master, _ = sweep.plan_sweep(composer, parsed.overrides)
+        print(composition.show(master, parsed.cfg, parsed.resolve), end="")
+    elif parsed.cfg:
+        composed = composer.compose(parsed.overrides)
+        composer.require_dir_used()
+        composition.resolve(composed, composition.output_dir(composed, "hydra.run.dir"))
+        print(composition.show(composed, parsed.cfg, parsed.resolve), end="")
     elif parsed.multirun:
         from embodied_sac.launch import sweep
 
@@ -84,16 +103,17 @@ def resume(arguments: Sequence[str]) -> None:
     parser = Parser("embodied-sac resume", "Go on with a run, or with every unfinished job of a sweep.")
     parser.add_argument("dir", type=Path, metavar="DIR")
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="runner.total_steps=N extends a run")
-    parsed = parser.parse_args(arguments)
+    parser.add_argument("--trust", action="store_true", help=TRUST)
+    parsed = parser.parse_intermixed_args(arguments)
     from embodied_sac import api
     from embodied_sac.training.plan import is_sweep
 
     if is_sweep(parsed.dir):
         from embodied_sac.launch import sweep
 
-        sweep.resume(parsed.dir.resolve(), parsed.overrides)
+        sweep.resume(parsed.dir.resolve(), parsed.overrides, parsed.trust)
     else:
-        api.resume(parsed.dir, overrides=parsed.overrides)
+        api.resume(parsed.dir, overrides=parsed.overrides, trust=parsed.trust)
 
 
 def evaluate(arguments: Sequence[str]) -> None:
@@ -106,7 +126,7 @@ def evaluate(arguments: Sequence[str]) -> None:
     from embodied_sac.training.signals import StopRequests
 
     with StopRequests():
-        print(api.evaluate(parsed.dir, parsed.episodes, parsed.which, parsed.video, parsed.seed))
+        print(api.evaluate(parsed.dir, parsed.episodes, parsed.which, parsed.video, parsed.seed, trust=parsed.trust))
     if parsed.which == "best" and parsed.seed is None:
         print("It was chosen on these episodes, which flatters it. With --seed N it plays others.")
 
@@ -130,7 +150,7 @@ def export(arguments: Sequence[str]) -> None:
     from embodied_sac.reporting.export import export
     from embodied_sac.training.folder import RunFolder
 
-    print(export(RunFolder(parsed.dir), parsed.out, parsed.which))
+    print(export(RunFolder(parsed.dir), parsed.out, parsed.which, parsed.trust))
 
 
 def buffer(arguments: Sequence[str]) -> None:
@@ -153,12 +173,19 @@ def buffer(arguments: Sequence[str]) -> None:
     action("salvage", "copy all that is sound into a new buffer", stored, "the buffer")
     action("merge", "join buffers, in order", stored, "the buffer", "+")
     action("export", "write it as a Minari dataset", stored, "the dataset")
-    importing = action("import", "read another format", "a Minari dataset's folder, or a D4RL file", "the buffer")
+    importing = action("import", "read another format", "a Minari dataset, a D4RL file or a buffer", "the buffer")
     importing.add_argument("--env", metavar="ID", help="check the data against this env, and use its time limit")
+    importing.add_argument("--clip-actions", action="store_true", help="clip actions that lie outside their bounds")
+    flat = importing.add_argument_group("for a D4RL file")
+    flat.add_argument("--time-limit", type=int, metavar="N", help="episodes end after N steps; 0: only at terminals")
+    column = {"action": "append", "default": [], "metavar": "COLUMN"}
+    flat.add_argument("--ends", help="this column is 1 at each episode's last step", **column)  # type: ignore[arg-type]
+    flat.add_argument("--ignore", help="this column does not mark episodes", **column)  # type: ignore[arg-type]
     recording = action("record", "store episodes of a trained policy", "a run", "the buffer")
     recording.add_argument("--episodes", type=int, default=20, metavar="N", help="how many to keep (20)")
     recording.add_argument("--best", action="store_true", help="the policy with the best evaluation, not the final one")
     recording.add_argument("--successful", action="store_true", help="keep only episodes that end in success")
+    recording.add_argument("--trust", action="store_true", help=TRUST)
     parsed = parser.parse_args(arguments)
     from embodied_sac import api
     from embodied_sac.datasets import exchange
@@ -173,9 +200,14 @@ def buffer(arguments: Sequence[str]) -> None:
         "salvage": lambda: maintenance.salvage(source, parsed.destination),
         "merge": lambda: maintenance.merge(parsed.sources, parsed.destination),
         "export": lambda: exchange.export_dataset(source, parsed.destination),
-        "import": lambda: exchange.import_dataset(source, parsed.destination, *_facts_of(parsed.env)),
+        "import": lambda: _import(source, parsed),
         "record": lambda: api.record(
-            source, parsed.destination, parsed.episodes, "best" if parsed.best else "final", parsed.successful
+            source,
+            parsed.destination,
+            parsed.episodes,
+            "best" if parsed.best else "final",
+            parsed.successful,
+            trust=parsed.trust,
         ),
     }
     with StopRequests():
@@ -187,6 +219,7 @@ def _for_a_policy(command: str, purpose: str) -> Parser:
     parser.add_argument("dir", type=Path, metavar="DIR", help="a run")
     best = "the policy with the best evaluation, not the final one"
     parser.add_argument("--best", dest="which", action="store_const", const="best", default="final", help=best)
+    parser.add_argument("--trust", action="store_true", help=TRUST)
     return parser
 
 
@@ -196,8 +229,17 @@ def _show(source: Path, episode: int, out: Path) -> str:
     return show(source, episode, out)
 
 
+def _import(source: Path, parsed: argparse.Namespace) -> str:
+    from embodied_sac.datasets.d4rl import Ends
+    from embodied_sac.datasets.exchange import import_dataset
+
+    spaces, env_time_limit = _facts_of(parsed.env)
+    ends = Ends(parsed.time_limit, tuple(parsed.ends), tuple(parsed.ignore))
+    return import_dataset(source, parsed.destination, spaces, env_time_limit, ends, parsed.clip_actions)
+
+
 def _facts_of(env_id: str | None) -> tuple["Spaces | None", int | None]:
-    """An env's spaces and time limit."""
+    """Return an env's spaces, and its time limit or 0."""
     if env_id is None:
         return None, None
     from embodied_sac.envs.opening import Opener
@@ -205,7 +247,7 @@ def _facts_of(env_id: str | None) -> tuple["Spaces | None", int | None]:
 
     config = resolve(Composer(None, "config").compose(["env=gym", f"env.id={quoted(env_id)}"]), ".")
     with closing(Opener(config.env, None).fleet(1, 0)) as fleet:
-        return fleet.facts.spaces, fleet.facts.time_limit
+        return fleet.facts.spaces, fleet.facts.time_limit or 0
 
 
 def _epilog() -> str:

@@ -7,10 +7,9 @@ import socket
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, MutableMapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
-from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from embodied_sac.errors import InputError, RunError
@@ -56,12 +55,29 @@ def connected(address: str | None, key: str, **options: Any) -> Iterator[None]:
 def discreet_ray(key: str, is_local: bool) -> Iterator[Any]:
     """The module, for starting nodes with the options `PRIVATE`, or for joining a cluster."""
     with ExitStack() as stack:
-        stack.enter_context(patch.dict(os.environ, SETTINGS | (STAY_LOCAL if is_local else {})))
+        for name, value in (SETTINGS | (STAY_LOCAL if is_local else {})).items():
+            stack.enter_context(_replaced(os.environ, name, value))
         ray = from_extra("ray", "ray", key)
-        stack.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", not is_local))
+        # Ray has no public way to do either of these, which is why setup.cfg allows only its tested version.
+        from ray._private import node, ray_constants
+
+        stack.enter_context(_replaced(vars(ray_constants), "ENABLE_RAY_CLUSTER", not is_local))
         # Even with no dashboard and no usage statistics, this server asks cloud metadata services where it is.
-        stack.enter_context(patch("ray._private.node.Node.start_api_server"))
+        stack.callback(setattr, node.Node, "start_api_server", node.Node.start_api_server)
+        node.Node.start_api_server = lambda *_, **__: None
         yield ray
+
+
+@contextmanager
+def _replaced(values: MutableMapping[str, Any], name: str, value: Any) -> Iterator[None]:
+    before, values[name] = values.get(name), value
+    try:
+        yield
+    finally:
+        if before is None:
+            del values[name]
+        else:
+            values[name] = before
 
 
 def _reachable_host(address: str, key: str) -> str:

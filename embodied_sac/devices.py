@@ -1,5 +1,7 @@
-"""Moving tensors between the host and a device."""
+"""Moving tensors between the host and a device, and keeping a device's arithmetic repeatable."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -16,3 +18,24 @@ def moved(tensor: Tensor, device: str | torch.device) -> Tensor:
 
 def to_device(tree: Any, device: str | torch.device) -> Any:
     return pytree.tree_map_only(Tensor, lambda tensor: moved(tensor, device), tree)
+
+
+@contextmanager
+def cudnn_settings(**values: bool) -> Iterator[None]:
+    """Set some of `torch.backends.cudnn`. Its own `flags` would reset all of the others."""
+    with ExitStack() as stack:
+        for name, value in values.items():
+            stack.callback(setattr, torch.backends.cudnn, name, getattr(torch.backends.cudnn, name))
+            setattr(torch.backends.cudnn, name, value)
+        yield
+
+
+@contextmanager
+def repeatable_arithmetic() -> Iterator[None]:
+    """By default cuDNN convolves in TF32, with algorithms whose results vary. A script may also have asked for less
+    precise matrix products."""
+    with cudnn_settings(deterministic=True, benchmark=False, allow_tf32=False), ExitStack() as stack:
+        if (before := torch.get_float32_matmul_precision()) != "highest":
+            stack.callback(torch.set_float32_matmul_precision, before)
+            torch.set_float32_matmul_precision("highest")
+        yield

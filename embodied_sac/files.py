@@ -37,6 +37,8 @@ def require_writable(folder: Path) -> None:
 def replacing(path: Path) -> Iterator[Path]:
     """A file to write, which then becomes `path` durably. Interrupted anywhere, `path` holds what it held before."""
     partial = path.with_name(path.name + PARTIAL)
+    # A leftover may be a link to a file in another folder.
+    partial.unlink(missing_ok=True)
     try:
         yield partial
         sync(partial)
@@ -91,33 +93,57 @@ def sync(path: Path) -> None:
 
 
 def lock(folder: Path) -> BinaryIO:
-    """Become the only writer of `folder`, until the returned file is closed or the process ends."""
+    """Become the only writer of `folder`, until the returned file is closed or the process ends.
+
+    The lock file names the folder that it is held for, since a snapshot made of links shares the file with its source.
+    """
     require_writable(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    file = (folder / LOCK).open("ab")
-    _locks.add(file)
+    path, identity = folder / LOCK, _identity(folder)
     # `is_locked` holds the lock for an instant, which must not turn a writer away.
     for _ in range(5):
-        if _acquire(file, fcntl.LOCK_EX):
+        if is_locked(folder):
+            time.sleep(0.02)
+            continue
+        if is_shared(path):
+            path.unlink(missing_ok=True)
+        file = path.open("a+b", buffering=0)
+        if try_lock(file, fcntl.LOCK_EX):
+            if os.pread(file.fileno(), 64, 0) != identity:
+                file.truncate(0)
+                file.write(identity)
             return file
+        file.close()
         time.sleep(0.02)
-    file.close()
     raise InputError(f"{folder} is in use: another process, or another object in this one, is writing to it.")
 
 
 def is_locked(folder: Path) -> bool:
-    if not (folder / LOCK).exists():
+    path = folder / LOCK
+    if not path.is_file():
         return False
-    with (folder / LOCK).open("rb") as file:
-        return not _acquire(file, fcntl.LOCK_SH)
+    with path.open("rb") as file:
+        is_anothers = is_shared(path) and file.read(64) != _identity(folder)
+        return not is_anothers and not try_lock(file, fcntl.LOCK_SH)
 
 
-def _acquire(file: BinaryIO, mode: int) -> bool:
+def is_shared(path: Path) -> bool:
+    """Tell whether writing into this file could change a file in another folder."""
+    return path.is_symlink() or (path.exists() and path.stat().st_nlink > 1)
+
+
+def try_lock(file: BinaryIO, mode: int) -> bool:
+    """Lock an open file if that takes no waiting. A process that is forked from this one does not hold the lock."""
+    _locks.add(file)
     try:
         fcntl.flock(file, mode | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     return True
+
+
+def _identity(folder: Path) -> bytes:
+    return str(folder.stat().st_ino).encode()
 
 
 def readable_size(count: float) -> str:

@@ -17,6 +17,7 @@ from typing import Any
 import cloudpickle
 
 from embodied_sac.errors import InputError, RunError, in_a_line
+from embodied_sac.imports import import_again, users_modules
 
 GRACE_SECONDS = 10.0
 """How long a child has to close what it holds, before it is killed."""
@@ -110,10 +111,18 @@ def packed(value: Any) -> bytes:
 
 
 def packed_env(name: str, build: Callable[[], Any]) -> bytes:
+    """Pack `build` with what another process must take over first: the command line, and the user's imports."""
     try:
-        return packed(build)
+        return packed((sys.argv, users_modules(), packed(build)))
     except Exception as error:
         raise InputError(f"The env cannot be sent to {name}, another process: {error}") from error
+
+
+def built(packed_build: bytes) -> Any:
+    """Call what `packed_env` packed. An import may have changed another module, as by lowering a speed limit."""
+    sys.argv, modules, build = pickle.loads(packed_build)
+    import_again(modules)
+    return pickle.loads(build)()
 
 
 def answer(served: Any, call: bytes) -> Answer:
@@ -167,7 +176,7 @@ def _serve(connection: Connection, side: Connection) -> None:
     for work in (read, write):
         threading.Thread(target=work, daemon=True).start()
     try:
-        served = pickle.loads(calls.get())()
+        served = built(calls.get())
     except Exception as error:
         connection.send((None, portable(error)))
         return

@@ -11,7 +11,13 @@ from embodied_sac.errors import InputError
 
 Observation = dict[str, np.ndarray]
 
+ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 SMALLEST_IMAGE = 16
+
+
+def as_numpy(values: Any) -> np.ndarray:
+    """Convert to an array, also from a tensor that requires a gradient or that is on a GPU."""
+    return values.detach().cpu().numpy() if hasattr(values, "detach") else np.asarray(values)
 
 
 def named_parts(observation: Any, name: str = "") -> dict[str, Any]:
@@ -33,7 +39,7 @@ def copy_observation(observation: Any, destination: Observation) -> None:
     """Raises a ValueError that completes the sentence "it returned ..."."""
     parts = parts_for(observation, destination)
     for name, row in destination.items():
-        if name not in parts or (part := np.asarray(parts[name])).shape != row.shape:
+        if name not in parts or (part := as_numpy(parts[name])).shape != row.shape:
             found = {key: list(np.shape(part)) for key, part in parts.items()}
             raise ValueError(f"an observation {found}, without the declared {name!r} of shape {list(row.shape)},")
         if row.dtype == np.uint8 and part.dtype.kind == "f":

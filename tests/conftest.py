@@ -6,10 +6,13 @@ import torch
 
 def pytest_configure(config):
     os.environ["EMBODIED_SAC_CACHE"] = str(config.rootpath / ".pytest_cache" / "compiled")
+    os.environ["XDG_CONFIG_HOME"] = str(config.rootpath / ".pytest_cache" / "config")
     os.environ["WANDB_ERROR_REPORTING"] = "false"
     torch.set_num_threads(1)
 
 
 @pytest.fixture(autouse=True)
-def in_an_empty_folder(tmp_path, monkeypatch):
+def in_an_empty_folder(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    # Tests that run side by side drive robots of the same name.
+    monkeypatch.setenv("EMBODIED_SAC_LOCKS", str(tmp_path_factory.mktemp("locks")))

@@ -1,5 +1,6 @@
 """Modules such as users bring."""
 
+import torch
 from torch import nn
 
 
@@ -18,3 +19,19 @@ class Branching(Body):
 
     def forward(self, x):
         return super().forward(x if x.sum() > 0 else -x)
+
+
+class Recurrent(nn.Module):
+    """Fails wherever cuDNN's recurrent layers would: in a backward pass in eval mode."""
+
+    def __init__(self, input_shape):
+        super().__init__()
+        self.memory = nn.GRU(input_shape[0], 4, batch_first=True)
+
+    def forward(self, x):
+        assert not (torch.backends.cudnn.enabled and torch.is_grad_enabled() and not self.training)
+        return self.memory(x[:, None])[0]
+
+
+def make_body(input_shape):
+    return Body(input_shape)

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import yaml
 
 import embodied_sac
 from embodied_sac.config.parsing import flatten
@@ -57,9 +58,15 @@ def train(folder, *overrides, make_env=None):
     return embodied_sac.train(small(*overrides, f"run_dir={folder}"), make_env)
 
 
+def with_test_modules():
+    """The environment variables for a process that can import the modules beside this one."""
+    paths = filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
+    return os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
+
+
 def launch(*arguments, **options):
     """The real program, in a process group of its own."""
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)} | options.pop("env", {})
+    environment = with_test_modules() | options.pop("env", {})
     return subprocess.Popen(
         [sys.executable, "-m", "embodied_sac", *map(str, arguments)],
         stdout=subprocess.PIPE,
@@ -134,3 +141,25 @@ def flip_a_byte(path, position=0.7):
     content = bytearray(path.read_bytes())
     content[int(len(content) * position)] ^= 0xFF
     path.write_bytes(content)
+
+
+def sampled_batches(monkeypatch):
+    """A list that gets every batch that a buffer gives from now on."""
+    batches, sample = [], embodied_sac.TrajectoryReplayBuffer.sample
+
+    def noting(*args, **kwargs):
+        batches.append(sample(*args, **kwargs))
+        return batches[-1]
+
+    monkeypatch.setattr(embodied_sac.TrajectoryReplayBuffer, "sample", noting)
+    return batches
+
+
+def edit_config(folder, key, value):
+    path = Path(folder, "config.yaml")
+    section = plain = yaml.safe_load(path.read_text())
+    *parents, name = key.split(".")
+    for parent in parents:
+        section = section[parent]
+    section[name] = value
+    path.write_text(yaml.safe_dump(plain, sort_keys=False))

@@ -187,6 +187,17 @@ class Lamp(Aim):
         return {"cameras": {"front": front, "depth": np.ones((1, 16, 20))}, "gears": np.array([1, 2]), "task": "aim"}
 
 
+class Camera(Aim):
+    """Sees 786 kB at each step."""
+
+    def __init__(self):
+        super().__init__()
+        self.observation_space = Box(0, 255, (512, 512, 3), np.uint8)
+
+    def look(self):
+        return np.full((512, 512, 3), 128 + 150 * super().look()[0], np.uint8)
+
+
 class Assisted(Aim):
     """In every other episode a person takes over from the third step on, and aims well."""
 
@@ -254,5 +265,5 @@ class Mortal(Aim):
         return super().step(action)
 
 
-for env in (Drifting, Stuck, Assisted, Doors, Mortal, Counter, Still, Aim, Nested, Faulty, Robot, Unseeded, Goal, Lamp):
+for env in (Aim, Counter, Goal, Still, Stuck, *Aim.__subclasses__()):
     gym.register(f"{env.__name__}-v0", env)

@@ -18,6 +18,8 @@ critic_optim:
   clip_grad: 1.0
 hints:
   hidden_sizes: [64, 64]
+  # A ReLU critic extrapolates costs to states that it has not seen, which keeps the policy away from them.
+  activation: tanh
   normalize_observations: true
   num_envs: 32
   round_transitions: 256

@@ -5,4 +5,5 @@ normalize_rewards: false
 actor_optim:
   lr: 5.0e-3
 hints:
+  activation: relu
   num_envs: 8

@@ -1,6 +1,6 @@
 # The SAC of RLinf's ManiSkill example. With env=maniskill, a round has 64 transitions and 32 updates.
 defaults: [sac, _self_]
-update_epoch: 32
+update_epoch: ${updates_for:${env.num_envs},${env.hints.round_transitions},32}
 batch_size: 1024
 bootstrap_type: always
 replay_buffer:
@@ -9,3 +9,4 @@ hints:
   hidden_sizes: [256, 256, 256]
   activation: tanh
   critic_layer_norm: true
+  random_shift: 0

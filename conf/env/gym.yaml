@@ -4,7 +4,7 @@ kwargs: {}
 eval_kwargs: {}
 wrappers: []
 num_envs: ${envs_for:${algorithm.hints.num_envs},${oc.select:collector.num_workers,1}}
-rollout_steps: ${rollout_for:${.num_envs},${algorithm.hints.round_transitions}}
+rollout_steps: ${rollout_for:${.num_envs},${.hints.round_transitions}}
 max_episode_steps: null
 action_repeat: 1
 ignore_terminations: false
@@ -16,12 +16,17 @@ cameras: []
 batched: null
 processes: 0
 simulator: auto
+resets_fully: auto
+robot_name: null
+rest_action: null
+ease_in_steps: auto
 eval_in_place: false
 hints:
   total_steps: 100_000
   eval_interval: 10_000
   eval_episodes: 10
   replay_steps: 192_000
+  round_transitions: ${algorithm.hints.round_transitions}
   gamma: 0.99
   hindsight_ratio: 0.0
   free_running: false

@@ -6,11 +6,11 @@ kwargs:
   obs_mode: state
   control_mode: pd_ee_delta_pos
 num_envs: 32
-rollout_steps: ${rollout_for:${.num_envs},64}
 ignore_terminations: true
 hints:
   total_steps: 512_000
   eval_interval: 12_800
   eval_episodes: 16
   replay_steps: 640_000
+  round_transitions: 64
   gamma: 0.8

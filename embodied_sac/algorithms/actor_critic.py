@@ -177,5 +177,8 @@ class ActorCritic(Learner[ActorCriticConfig]):
     def _seen(self, state: State, trajectory: Trajectory, first_env: int) -> dict[str, Tensors]:
         if not state["rewards"]:
             return {}
-        ends = self.config.gamma == 1 or bool(trajectory.terminated.any())
-        return normalisers.with_rewards(state["rewards"], trajectory, self.config.gamma, ends, first_env)
+        # Where each step costs the same, centring would leave only noise to learn from, and would hide that unvisited
+        # states, which V still values near 0, are worth a visit. Only Q has no baseline to take an offset away.
+        config = self.config
+        keeps_offset = config.adv_type != "q" or config.gamma == 1 or bool(trajectory.terminated.any())
+        return normalisers.with_rewards(state["rewards"], trajectory, config.gamma, keeps_offset, first_env)

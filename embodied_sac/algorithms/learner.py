@@ -57,9 +57,9 @@ class Learner(ABC, Generic[C]):
     def learn(self, state: State, data: Any, progress: float) -> tuple[State, Metrics]:
         """A round's updates, at `progress` (0 to 1) through the schedules. The results may still be on the device."""
 
-    def prepare(self, state: State) -> None:
-        """Compile before the first round, rather than in it."""
-        return
+    def prepare(self, state: State) -> str | None:
+        """Compile before the first round, rather than in it. Return a digest of the update, if it can be compiled."""
+        return None
 
     def criticise(self, networks: State, features: Tensor, action: Tensor) -> Tensor | None:
         """What each critic says, if there are any."""
@@ -114,7 +114,7 @@ class Learner(ABC, Generic[C]):
         """The critics' mean for the deterministic action, in the env's rewards."""
         networks, parts = state["networks"], {name: torch.from_numpy(part) for name, part in observation.items()}
         with torch.no_grad():
-            action = self.units.from_env(self.actor(state).forward(parts))
+            action = self.units.from_env(self.actor(state).forward(parts).float())
             prepared, action = to_device(
                 (self.perception.prepared(parts, self.scaling(state)), action), self.backend.device
             )
@@ -135,7 +135,8 @@ class Learner(ABC, Generic[C]):
             options |= {"members": model.num_q_heads, "dropout": model.critic_dropout}
             options |= {"norm": "layer"} if model.critic_layer_norm else {}
         hidden = (critic and model.critic_hidden_sizes) or model.hidden_sizes
-        return MLP(inputs, hidden, outputs, model.activation, hidden_dtype=dtype, **options)
+        activation = (critic and model.critic_activation) or model.activation
+        return MLP(inputs, hidden, outputs, activation, hidden_dtype=dtype, **options)
 
     def scaling(self, state: State) -> Tensors:
         return normalisers.standardisation(state["observations"]) if state["observations"] else {}

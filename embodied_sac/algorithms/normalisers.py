@@ -72,6 +72,13 @@ def with_rewards(
     }
 
 
+def with_room_for(seen: dict[str, Tensors], rewards: np.ndarray) -> dict[str, Tensors]:
+    """Widen the scale, if need be, for rewards that will be learned from though they have not been collected."""
+    tracker = seen["tracker"]
+    largest = tracker["largest"].clamp(min=np.abs(rewards - _offset(seen["rewards"], tracker)).max())
+    return seen | {"tracker": tracker | {"largest": largest}}
+
+
 def normalised_reward(seen: dict[str, Tensors], reward: Tensor, discount: Tensor | float, gamma: float) -> Tensor:
     """For a discounted sum of k rewards, where `discount` is gamma^k."""
     if gamma < 1:

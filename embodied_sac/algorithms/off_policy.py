@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -16,6 +17,7 @@ from embodied_sac.networks.execution import Scan
 from embodied_sac.networks.mlp import Tensors
 from embodied_sac.networks.modules import Network
 from embodied_sac.randomness import Stream, generator
+from embodied_sac.spaces import ACHIEVED, DESIRED
 from embodied_sac.trajectory import Batch, Trajectory
 
 UPDATES_PER_DRAW = 32
@@ -96,15 +98,23 @@ class OffPolicyLearner(Learner[C]):
             "targets": dict(critics) if self._rule.has_targets else {},
         }
 
-    def observe(self, state: State, trajectory: Trajectory, is_trained: bool) -> State:
+    def observe(self, state: State, trajectory: Trajectory, is_trained: bool, at_goal: np.ndarray | None) -> State:
         """Count a trajectory into the normalisers. If the run began with a trained actor, what that sees stays as it is
-        while the critics warm up."""
+        while the critics warm up.
+
+        Under hindsight, batches also hold goals and rewards that the env may never give. So the achieved goals count
+        as desired ones too, and the rewards' scale leaves room for `at_goal`, the rewards for reaching them.
+        """
         if not (is_trained and state["updates"] < self.config.critic_warmup):
             state = self.with_moments(state, self.moments(trajectory))
+            if at_goal is not None:
+                relabelled = trajectory.observation | {DESIRED: trajectory.observation[ACHIEVED]}
+                state = self.with_moments(state, self.moments(replace(trajectory, observation=relabelled)))
         if state["rewards"]:
             gamma = self.config.gamma
             ends = gamma == 1 or (self.config.bootstrap_type == "standard" and bool(trajectory.terminated.any()))
-            state = state | {"rewards": normalisers.with_rewards(state["rewards"], trajectory, gamma, ends)}
+            seen = normalisers.with_rewards(state["rewards"], trajectory, gamma, ends)
+            state = state | {"rewards": seen if at_goal is None else normalisers.with_room_for(seen, at_goal)}
         return state
 
     def learn(self, state: State, data: Sample, progress: float) -> tuple[State, Metrics]:
@@ -121,7 +131,7 @@ class OffPolicyLearner(Learner[C]):
                 series.setdefault(name, []).append(values)
         return state, {name: torch.cat(parts).mean() for name, parts in series.items()}
 
-    def prepare(self, state: State) -> None:
+    def prepare(self, state: State) -> str:
         shape = (1, self.config.batch_size)
         empty = self.spaces.stacked(self.perception.frames).empty_observation(*shape)
         observation = {name: torch.from_numpy(part) for name, part in empty.items()}
@@ -129,6 +139,7 @@ class OffPolicyLearner(Learner[C]):
         batch = Batch(observation, action, zeros, observation, zeros > 0, zeros > 0, zeros)
         skips_actor = self.config.critic_actor_ratio > 1 or state["updates"] < self.config.critic_warmup
         self._scan.prepare(state["networks"], self.inputs(state, batch, range(1, 2), 0.0), [True, not skips_actor])
+        return self._scan.digests[True]
 
     def criticise(self, networks: State, features: Tensor, action: Tensor) -> Tensor:
         pair = torch.cat([features, action], -1)

@@ -111,9 +111,10 @@ class SacLearner(OffPolicyLearner[SacConfig]):
         config, model, features, actions = self.config, self.model, self.perception.size, self.units.size
         crossq = config.q_head_type == "crossq"
         norm = {"norm": "batch", "renorm_warmup": model.renorm_warmup} if crossq else {}
+        actor_norm = norm if model.actor_batch_norm else {}
         return Sac(
             perception=self.perception,
-            actor=or_module(self.mlp(features, 2 * actions, False, **norm), model.actor, "model.actor"),
+            actor=or_module(self.mlp(features, 2 * actions, False, **actor_norm), model.actor, "model.actor"),
             critics=or_module(self.mlp(features + actions, 1, True, **norm), model.critic, "model.critic"),
             has_targets=not crossq,
             subsample=config.critic_subsample_size is not None,

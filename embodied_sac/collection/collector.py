@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from embodied_sac.algorithms.exploration import Moment, Policy
+from embodied_sac.collection.easing import EaseIn
 from embodied_sac.collection.history import History
 from embodied_sac.collection.tape import Tape
 from embodied_sac.envs.fleet import Fleet, Outcome
@@ -15,7 +16,8 @@ from embodied_sac.trajectory import Trajectory
 class Collector:
     """The k-th episode of env n has the number `first_episode + k * stride + n`, and the reset seed `seed_of(n, k)`.
 
-    With `keeps_frames`, a trajectory's observations are stacked, as the policy saw them.
+    With `on_policy`, a trajectory has what the policy saw and chose: its observations are stacked, and its actions
+    are those from before a robot's `ease_in` limited them.
     """
 
     def __init__(
@@ -25,13 +27,15 @@ class Collector:
         seed_of: Callable[[int, int], int],
         first_episode: int = 0,
         stride: int | None = None,
-        keeps_frames: bool = False,
+        on_policy: bool = False,
     ) -> None:
+        self.ease_in: EaseIn | None = None
+        self._on_policy = on_policy
         self._fleet, self._seed_of, self._first_episode = fleet, seed_of, first_episode
         self._stride, spaces = stride or len(fleet), fleet.facts.spaces
         self._history = History(spaces, len(fleet), frames)
-        self._rows = self._history.rows if keeps_frames else fleet.rows
-        self._tape = Tape(spaces.stacked(frames) if keeps_frames else spaces, len(fleet))
+        self._rows = self._history.rows if on_policy else fleet.rows
+        self._tape = Tape(spaces.stacked(frames) if on_policy else spaces, len(fleet))
         self.abandon_episodes([first_episode + n - self._stride for n in range(len(fleet))])
 
     def abandon_episodes(self, latest: Sequence[int] | None = None) -> None:
@@ -95,7 +99,8 @@ class Collector:
             self._rows(which),
             Moment(self._history.rows(which), which, self._episodes[which], self._fleet.steps[which]),
         )
-        outcome = self._step(policy(now), which)
+        action = policy(now)
+        outcome = self._eased_step(self.ease_in, action, now) if self.ease_in else self._step(action, which)
         steps = Trajectory(
             observation=before,
             next_observation=self._rows(which),
@@ -105,6 +110,11 @@ class Collector:
             **outcome._asdict(),
         )
         self._tape.write(which, steps)
+
+    def _eased_step(self, ease_in: EaseIn, action: np.ndarray, now: Moment) -> Outcome:
+        command = action.clip(*ease_in.limits(self._fleet.observation, now.step[0])).astype(action.dtype)
+        ease_in.note(outcome := self._step(command, now.which))
+        return outcome._replace(action=action) if self._on_policy and not outcome.intervened[0] else outcome
 
     def _step(self, actions: np.ndarray, which: np.ndarray) -> Outcome:
         outcome = self._fleet.step(actions, which)

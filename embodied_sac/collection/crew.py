@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from embodied_sac.algorithms.exploration import Exploration
+from embodied_sac.collection.easing import EaseIn
 from embodied_sac.collection.placement import Handle, Placement
 from embodied_sac.collection.worker import Order, Share, Version, Worker
 from embodied_sac.config.schema import Config
@@ -50,8 +51,10 @@ class Crew:
             self.facts.spaces.require_same(facts.spaces, "on the first worker", "on another")
         return self.facts
 
-    def begin(self, exploration: Exploration, first_episode: int, on_loss: Callable[[str], None]) -> None:
-        self._beginning, self._on_loss = self._placement.call("begin", exploration, first_episode), on_loss
+    def begin(
+        self, exploration: Exploration, first_episode: int, ease_in: EaseIn | None, on_loss: Callable[[str], None]
+    ) -> None:
+        self._beginning, self._on_loss = self._placement.call("begin", exploration, first_episode, ease_in), on_loss
         self._ask(self._handles, self._beginning)
 
     def call(self, method: str, *arguments: Any) -> list[Any]:

@@ -26,10 +26,13 @@ class Episodes:
     began_in: list[int]
     reward: list[float]
     interventions: list[int]
+    previous_began_in: list[int]
+    """The trajectory in which the episode before it began, or -1."""
 
     @classmethod
     def none_yet(cls, envs: int, first_episode: int = 0) -> Self:
-        return cls(list(range(first_episode - envs, first_episode)), [0] * envs, [0.0] * envs, [0] * envs)
+        numbers = list(range(first_episode - envs, first_episode))
+        return cls(numbers, [-1] * envs, [0.0] * envs, [0] * envs, [-1] * envs)
 
     def after(self, trajectory: Trajectory, number: int, first_env: int = 0) -> tuple["Episodes", list[Ended]]:
         """The trajectory has that number, and may be of only some envs."""
@@ -48,7 +51,8 @@ class Episodes:
         )
         ended = list(map(Ended, *(column.tolist() for column in columns)))
 
-        began_in = np.where(starts.any(0), number, self.began_in[envs])
-        latest = trajectory.episode[-1], began_in, running[0], running[1].astype(int)
+        began = np.array([self.previous_began_in[envs], self.began_in[envs], *np.full((2, starts.shape[1]), number)])
+        begun, each = starts.sum(0).clip(max=2), np.arange(starts.shape[1])
+        latest = trajectory.episode[-1], began[begun + 1, each], running[0], running[1].astype(int), began[begun, each]
         fields = zip(vars(self).values(), latest, strict=True)
         return Episodes(*([*old[: envs.start], *new.tolist(), *old[envs.stop :]] for old, new in fields)), ended

@@ -43,9 +43,9 @@ def episode_cap(facts: Facts, config: Config) -> int:
     return -(-(config.runner.eval_max_steps or facts.time_limit or CAP_WITHOUT_TIME_LIMIT) // config.env.action_repeat)
 
 
-def evaluation_fleet(opener: Opener, config: Config, simulator: bool, batched: bool) -> Fleet:
+def evaluation_fleet(opener: Opener, config: Config, batched: bool) -> Fleet:
     # A batched simulator may run only one env, as ManiSkill does on a CPU.
-    size = min(config.runner.eval_episodes, config.env.num_envs if batched else MAX_ENVS if simulator else 1)
+    size = min(config.runner.eval_episodes, config.env.num_envs if batched else MAX_ENVS)
     return opener.fleet(size, reset_seed(config.seed, Stream.EVALUATION), evaluation=True)
 
 

@@ -11,7 +11,7 @@ from embodied_sac.cluster import connected
 from embodied_sac.collection.placement import Handle
 from embodied_sac.config.schema import RayConfig
 from embodied_sac.errors import RunError
-from embodied_sac.processes import GRACE_SECONDS, Lost, answer, packed, packed_env, portable, unwrapped
+from embodied_sac.processes import GRACE_SECONDS, Lost, answer, built, packed, packed_env, portable, unwrapped
 
 SMALL_CALL = 100_000
 """Bytes. A larger call goes through Ray's object store, which sends it once to each machine."""
@@ -61,7 +61,7 @@ class Host:
     def build(self, paths: list[str], pickled: bytes) -> bytes:
         sys.path += [path for path in paths if path not in sys.path]
         try:
-            self._served = pickle.loads(pickled)()
+            self._served = built(pickled)
         except Exception as error:
             return packed((None, portable(error)))
         return packed((None, None))

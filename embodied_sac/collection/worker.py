@@ -9,6 +9,7 @@ import torch
 
 from embodied_sac.algorithms.exploration import Exploration, Moment, Policy
 from embodied_sac.collection.collector import Collector
+from embodied_sac.collection.easing import EaseIn
 from embodied_sac.collection.evaluation import Played, episode_cap, play
 from embodied_sac.config.schema import Config
 from embodied_sac.envs.describing import Facts
@@ -35,7 +36,7 @@ class Order:
     env_steps: int
     """Of the run, before this round."""
     random_transitions: int
-    """How many more the run takes with uniform actions."""
+    """How many more the run takes with uniform actions. It goes on falling below 0."""
     digest: Digest | None
 
 
@@ -72,7 +73,7 @@ class Worker:
             self._fleet.envs[0].set_wrapper_attr("should_stop", self.should_stop)
         return self._fleet.facts
 
-    def begin(self, exploration: Exploration, first_episode: int) -> None:
+    def begin(self, exploration: Exploration, first_episode: int, ease_in: EaseIn | None) -> None:
         config, first_env = self._config, self._envs.start
 
         def seed_of(env: int, episode: int) -> int:
@@ -88,9 +89,13 @@ class Worker:
             config.env.num_envs,
             not config.off_policy,
         )
+        self._collector.ease_in = ease_in
 
     def collect(self, order: Order) -> Share:
         config, version, error = self._config, order.policy or self._newest, None
+        if ease_in := self._collector.ease_in:
+            own_commands = min(order.env_steps // config.env.action_repeat, -order.random_transitions)
+            ease_in.progress = min(1.0, max(0, own_commands) / ease_in.steps)
         policy = self._policy(version, order)
         if config.algorithm.whole_episodes:
             cap = episode_cap(self.fleet.facts, config)
@@ -151,6 +156,8 @@ class Worker:
             if left <= 0:
                 return exploring(now)
             left -= self._config.env.num_envs
+            if ease_in := self._collector.ease_in:
+                return np.array([rng.uniform(*ease_in.limits(self.fleet.observation, now.step[0]))], np.float32)
             uniform = rng.uniform(-1, 1, (len(now.which), units.size)).astype(np.float32)
             return units.to_env(torch.from_numpy(uniform)).numpy()
 

@@ -7,6 +7,7 @@ from embodied_sac.config.parsing import Rule
 from embodied_sac.config.values import Aggregate, BelowOne, Count, Fraction, Natural, NonNegative, Positive, Widths
 from embodied_sac.errors import require
 
+Activation = Literal["relu", "tanh", "silu", "elu"]
 LossAggregate = Literal["token-mean", "seq-mean-token-mean", "seq-mean-token-sum"]
 
 
@@ -15,12 +16,15 @@ class ModelHints:
     """What an algorithm asks of the model."""
 
     hidden_sizes: Widths
-    activation: Literal["relu", "tanh", "silu", "elu"]
+    activation: Activation
+    actor_batch_norm: bool
     num_q_heads: Count
     critic_hidden_sizes: Widths | None
+    critic_activation: Activation | None
     critic_layer_norm: bool
     critic_dropout: BelowOne
     normalize_observations: bool
+    random_shift: Natural
 
 
 @dataclass(frozen=True)
@@ -102,6 +106,7 @@ class DemoConfig:
 @dataclass(frozen=True)
 class HindsightConfig:
     ratio: Fraction
+    images_hide_goal: bool
 
 
 @dataclass(frozen=True)

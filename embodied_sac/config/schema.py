@@ -26,6 +26,8 @@ from embodied_sac.config.values import (
 )
 from embodied_sac.errors import require
 
+FREE_FORM = ("env.kwargs.", "env.eval_kwargs.", "model.encoder.", "model.actor.", "model.critic.")
+"""The sections that take any key."""
 NO_ROBOT_ON_RAY = (
     "Ray kills its workers without closing their envs, so it does not take one that may be a real robot. Use "
     "collector=process."
@@ -40,6 +42,7 @@ class EnvHints:
     eval_interval: Natural
     eval_episodes: Natural
     replay_steps: Count
+    round_transitions: Count
     gamma: Fraction
     hindsight_ratio: Fraction
     free_running: bool
@@ -64,6 +67,10 @@ class EnvConfig:
     batched: Literal["gymnasium", "envpool", "maniskill"] | None
     processes: Natural
     simulator: Auto | bool
+    resets_fully: Auto | bool
+    robot_name: str | None
+    rest_action: float | tuple[float, ...] | str | None
+    ease_in_steps: Auto | Natural
     eval_in_place: bool
     hints: EnvHints
 
@@ -77,6 +84,10 @@ class EnvConfig:
         require(
             self.simulator is False or not self.eval_in_place,
             "env.eval_in_place is for real robots, and needs env.simulator=false. A simulator has envs for evaluation.",
+        )
+        require(
+            self.resets_fully == "auto" or not self.batched,
+            "env.resets_fully has no effect on a batched simulator, whose resume always starts new episodes.",
         )
         require(self.pixels or not self.cameras, "env.cameras has no effect without env.pixels=true.")
         require(
@@ -99,7 +110,6 @@ class ModelConfig(ModelHints):
     conv_channels: Widths
     encoder_features: Annotated[int, Rule("a whole number, 2 or more", lambda n: n >= 2)]
     encoder_keys: Names | None
-    random_shift: Natural
     encoder: ModuleSpec
     actor: ModuleSpec
     critic: ModuleSpec
@@ -225,14 +235,20 @@ class Config:
         else:
             neutral: dict[str, Any] = {"num_q_heads": 1, "critic_dropout": 0.0}
             if algorithm.whole_episodes:
-                neutral |= {"critic_hidden_sizes": None, "critic_layer_norm": False, "critic": {}}
+                neutral |= {"critic_hidden_sizes": None, "critic_activation": None}
+                neutral |= {"critic_layer_norm": False, "critic": {}}
             for key, value in neutral.items():
                 require(
                     getattr(model, key) == value,
                     f"model.{key} has no use with loss_type {algorithm.loss_type} and adv_type {algorithm.adv_type}. "
                     "Delete it, or use algorithm=sac or ddpg.",
                 )
-        if isinstance(algorithm, SacConfig) and algorithm.q_head_type == "crossq":
+        is_crossq = isinstance(algorithm, SacConfig) and algorithm.q_head_type == "crossq"
+        require(
+            is_crossq or model.actor_batch_norm,
+            "model.actor_batch_norm has no effect without algorithm.q_head_type=crossq, and can be deleted.",
+        )
+        if isinstance(algorithm, SacConfig) and is_crossq:
             require(
                 not model.critic_layer_norm and algorithm.batch_size > 1,
                 "algorithm.q_head_type=crossq normalises over the batch: it needs model.critic_layer_norm=false and an "

@@ -1,60 +1,111 @@
 """D4RL's files, in which all episodes follow one another in flat datasets."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import h5py
 import numpy as np
 
 from embodied_sac.datasets import hdf5
 from embodied_sac.datasets.source import Source, piece, piece_length
-from embodied_sac.errors import require
+from embodied_sac.errors import InputError, require
 from embodied_sac.spaces import Part, Spaces
 from embodied_sac.trajectory import Trajectory
 
+COLUMNS = ("observations", "actions", "rewards", "terminals", "next_observations")
+END_COLUMNS = ("timeouts", "episode_terminals", "truncations")
+"""Each is 1 at the last step of an episode that did not terminate. d3rlpy's `episode_terminals` is 1 at every end."""
+ABOUT_EPISODES = re.compile(r"done|end|episode|first|last|mask|reset|start|termin|timeout|traj|trunc", re.IGNORECASE)
+ROWS_AT_ONCE = 1 << 20
+
+
+class Ends(NamedTuple):
+    """What the user has said about where a file's episodes end."""
+
+    time_limit: int | None = None
+    columns: tuple[str, ...] = ()
+    ignored: tuple[str, ...] = ()
+
 
 @contextmanager
-def read(path: Path, time_limit: int | None) -> Iterator[Source]:
-    """`time_limit` ends episodes in a file that has neither `timeouts` nor `next_observations` to show where."""
+def read(path: Path, env_time_limit: int | None, ends: Ends) -> Iterator[Source]:
+    """A time limit ends the episodes of a file that does not show where they end. 0 means that there is none."""
+    require((ends.time_limit or 0) >= 0, f"--time-limit is {ends.time_limit}, but must be 0 or more.")
     with hdf5.opened(path) as file:
         observations = hdf5.dataset(file, "observations")
         rows, part = len(observations), Part.storing(observations.shape[1:], observations.dtype)
         spaces = Spaces({"state": part}, hdf5.dataset(file, "actions", rows).shape[1:])
-        shapes: dict[str, tuple[int, ...]] = {"rewards": (), "terminals": ()}
-        shapes |= {name: shape for name, shape in (("timeouts", ()), ("next_observations", part.shape)) if name in file}
-        for name, shape in shapes.items():
-            hdf5.dataset(file, name, rows, shape)
-        has_ends = "timeouts" in file or "next_observations" in file
-        source = Source(spaces, iter(()))
-        if not (has_ends or time_limit):
-            source.notes.append(
-                "The file has neither timeouts nor next_observations, so episodes end only at its terminals. If the "
-                "env has a time limit, import again with --env ID."
+        end_columns = [*(name for name in END_COLUMNS if name in file and name not in ends.ignored), *ends.columns]
+        for name in ("rewards", "terminals", *end_columns):
+            hdf5.dataset(file, name, rows, ())
+        for name in ends.ignored:
+            require(name in file, f"--ignore names {name}, which it does not have.")
+        time_limit = ends.time_limit
+        if "next_observations" in file:
+            hdf5.dataset(file, "next_observations", rows, part.shape)
+        else:
+            with hdf5.reading():
+                _refuse_unknown_ends(file, rows, {*COLUMNS, *end_columns, *ends.ignored})
+            time_limit = env_time_limit if time_limit is None and not end_columns else time_limit
+            require(
+                end_columns or time_limit is not None,
+                "It has neither timeouts nor next_observations, so it does not show where a time limit ended an "
+                "episode. Give --env ID or --time-limit N, or --time-limit 0 if episodes end only at its terminals.",
             )
-        source.pieces = _pieces(file, source, None if has_ends else time_limit)
+        source = Source(spaces, iter(()))
+        source.pieces = _pieces(file, source, end_columns, time_limit)
         yield source
 
 
-def _pieces(file: h5py.File, source: Source, time_limit: int | None) -> Iterator[Trajectory]:
+def _refuse_unknown_ends(file: h5py.File, rows: int, known: set[str]) -> None:
+    """Flags, episode numbers and lists of lengths are all whole numbers. Inside a group, such as D4RL's `infos`, only
+    a column whose name speaks of episodes counts."""
+    names: list[str] = []
+    file.visit(names.append)
+    for name in names:
+        column = file[name]
+        if name in known or not isinstance(column, h5py.Dataset) or column.dtype.kind not in "biuf":
+            continue
+        is_a_list = column.shape and column.size == len(column) <= rows + 1
+        if is_a_list and ("/" not in name or ABOUT_EPISODES.search(name)) and _varies_in_whole_numbers(column, rows):
+            raise InputError(
+                f"Its column {name} may mark where episodes end. If it is 1 at each episode's last step, say --ends "
+                f"{name}. If it does not mark episodes, say --ignore {name}."
+            )
+
+
+def _varies_in_whole_numbers(column: h5py.Dataset, rows: int) -> bool:
+    varies = len(column) != rows
+    for first in range(0, len(column), ROWS_AT_ONCE):
+        values = column[first : first + ROWS_AT_ONCE].astype(float)
+        if (values != values.round()).any():
+            return False
+        varies |= bool((values != column[0]).any())
+    return varies
+
+
+def _pieces(file: h5py.File, source: Source, end_columns: list[str], time_limit: int | None) -> Iterator[Trajectory]:
     """Without `next_observations`, the last row before a timeout gives only its observation, as the final one."""
     total, length = len(file["rewards"]), piece_length(source.spaces)
     episode = step = dropped = 0
     for first in range(0, total, length):
         # One row more, to see what follows the last.
         with hdf5.reading():
-            names = ("observations", "actions", "rewards", "terminals", "timeouts", "next_observations")
-            rows = {name: file[name][first : first + length + 1] for name in names if name in file}
+            rows = {name: file[name][first : first + length + 1] for name in (*COLUMNS, *end_columns) if name in file}
         before, count = rows["observations"], len(rows["observations"])
-        terminal, timeout = (rows.get(name, np.zeros(count)).reshape(count) for name in ("terminals", "timeouts"))
-        require(np.isfinite([terminal, timeout]).all(), f"A NaN is among the flags, from episode {episode} on.")
-        terminal, timeout = terminal != 0, timeout != 0
+        flags = np.array([rows[name].reshape(count) for name in ("terminals", *end_columns)], float)
+        require(np.isfinite(flags).all(), f"A NaN is among the flags, from episode {episode} on.")
+        terminal = flags[0] != 0
+        timeout = (flags[1:] != 0).any(0) & ~terminal
         timeout[-1] |= first + count == total and not terminal[-1]
         if "next_observations" in rows:
             after = rows["next_observations"].reshape(before.shape)
             timeout[:-1] |= (after[:-1] != before[1:]).reshape(count - 1, before[0].size).any(1) & ~terminal[:-1]
-        else:
-            _mark_time_limits(terminal, timeout, step, time_limit)
+        _mark_time_limits(terminal, timeout, step, time_limit)
+        if "next_observations" not in rows:
             after = np.concatenate([before[1:], before[-1:]])
             after[terminal] = before[terminal]
         unknown = timeout & ~terminal & ("next_observations" not in rows)

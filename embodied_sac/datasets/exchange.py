@@ -1,29 +1,50 @@
 """Importing a file as a buffer, and exporting a buffer. The source is only read; the result appears whole or not."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from embodied_sac.datasets import d4rl, minari
-from embodied_sac.datasets.source import require_fits
+from embodied_sac.datasets.source import Source, require_fits
 from embodied_sac.errors import InputError, require
 from embodied_sac.files import new_folder
 from embodied_sac.replay.buffer import TrajectoryReplayBuffer
 from embodied_sac.replay.maintenance import holding, new_buffer
-from embodied_sac.replay.store import find_buffer
+from embodied_sac.replay.store import find_buffer, is_buffer
 from embodied_sac.spaces import Spaces
 
 
-def import_dataset(path: Path, destination: Path, env: Spaces | None, time_limit: int | None) -> str:
+def import_dataset(
+    path: Path, destination: Path, env: Spaces | None, env_time_limit: int | None, ends: d4rl.Ends, clips_actions: bool
+) -> str:
     """With an `env`, the data must fit its spaces."""
-    folder = minari.find(path)
-    require(folder or path.is_file(), f"{path} is neither a Minari dataset (with data/metadata.json) nor a D4RL file.")
+    folder, reader = minari.find(path), _read_buffer(path)
+    if folder:
+        reader = minari.read(folder)
+    elif path.is_file():
+        reader = d4rl.read(path, env_time_limit, ends)
+    else:
+        require(
+            is_buffer(path) or is_buffer(path / "buffer"),
+            f"{path} is neither a Minari dataset (with data/metadata.json), a D4RL file nor a buffer.",
+        )
+    is_flat = path.is_file() and not folder
+    require(is_flat or ends == d4rl.Ends(), "--time-limit, --ends and --ignore are only for a D4RL file.")
     try:
-        with minari.read(folder) if folder else d4rl.read(path, time_limit) as source:
-            spaces = env or source.spaces
+        with reader as source:
+            spaces, clipped = env or source.spaces, 0
             spaces.require_same(source.spaces, "the env", "the file, from its first episode on")
+            require(spaces.action_low or not clips_actions, "--clip-actions needs the action's bounds: give --env ID.")
             with new_buffer(destination, spaces, [path]) as buffer:
                 for steps in source.pieces:
                     name = f"episode{'_' if folder else ' '}{steps.episode[0, 0]}"
+                    if clips_actions:
+                        clipped += int(spaces.outside_bounds(steps.action[:, 0]).sum())
+                        steps = replace(steps, action=_clipped(steps.action, spaces))
                     require_fits(steps, spaces, name)
                     try:
                         buffer.add(steps)
@@ -32,7 +53,22 @@ def import_dataset(path: Path, destination: Path, env: Spaces | None, time_limit
                 require(len(buffer), "It has no transitions.")
     except InputError as error:
         raise InputError(f"{path} was not imported. {error}") from error
-    return "\n".join([holding(destination), *source.notes])
+    notes = [f"Actions outside the bounds were clipped at {clipped:,} of its steps."] * clips_actions
+    return "\n".join([holding(destination), *source.notes, *notes])
+
+
+@contextmanager
+def _read_buffer(path: Path) -> Iterator[Source]:
+    buffer = TrajectoryReplayBuffer(find_buffer(path), cache_size=0)
+    require(buffer.spaces, "It has no transitions.")
+    assert buffer.spaces is not None
+    yield Source(buffer.spaces, (steps for pieces in buffer.episodes() for steps in pieces))
+
+
+def _clipped(actions: np.ndarray, spaces: Spaces) -> np.ndarray:
+    """An infinity is not an action, and is left to be refused."""
+    low, high = np.reshape([spaces.action_low, spaces.action_high], (2, *spaces.action_shape))
+    return np.where(np.isfinite(actions), actions.clip(low, high), actions)
 
 
 def export_dataset(path: Path, destination: Path) -> str:

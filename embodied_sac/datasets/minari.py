@@ -21,8 +21,8 @@ from embodied_sac.spaces import Part, Spaces
 from embodied_sac.trajectory import Trajectory
 
 DATA, METADATA = "main_data.hdf5", "metadata.json"
-VERSION = "0.6.0"
-"""Of the Minari whose reader opens what is written here."""
+VERSION = "0.5.0"
+"""The oldest Minari that reads what is written here. A Minari refuses a dataset from a later one than itself."""
 
 Places = dict[str, tuple[str, Part]]
 """For each part of the observation: its path in an episode's group, and its type."""

@@ -54,4 +54,5 @@ def require_fits(steps: Trajectory, spaces: Spaces, name: str) -> None:
         if (wrong := ~np.isfinite(values.reshape(len(values), -1)).all(1)).any():
             raise refuse(wrong.argmax(), f"the {field_name} {values[wrong.argmax()]}")
     if spaces.action_low is not None and (outside := spaces.outside_bounds(steps.action[:, 0])).any():
-        raise refuse(outside.argmax(), f"the action {steps.action[outside.argmax(), 0]}, out of bounds for: {spaces}")
+        action = steps.action[outside.argmax(), 0]
+        raise refuse(outside.argmax(), f"the action {action}, out of bounds for: {spaces}. To clip it: --clip-actions")

@@ -7,36 +7,39 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 
 from embodied_sac.config.schema import EnvConfig
-from embodied_sac.envs.describing import SIMULATOR_PACKAGES, Facts, class_name, is_simulator, package, spaces_of
-from embodied_sac.envs.fleet import TAKEOVER, Fleet, Outcome, as_success
-from embodied_sac.envs.making import find_spec, required_id
+from embodied_sac.envs.describing import Facts, spaces_of
+from embodied_sac.envs.fleet import Fleet, Outcome, as_success, inside
+from embodied_sac.envs.info import by_name, is_taken_over, success_in, success_key
+from embodied_sac.envs.layers import class_name
+from embodied_sac.envs.making import required_id
 from embodied_sac.errors import InputError, RunError, require, suggest
 from embodied_sac.imports import from_extra
-from embodied_sac.spaces import Observation, copy_observation, named_parts
+from embodied_sac.spaces import Observation, as_numpy, copy_observation, named_parts
 
 
-def make_batched(config: EnvConfig, size: int, seed: int, kwargs: dict[str, Any]) -> VectorEnv:
+def make_batched(config: EnvConfig, spec: EnvSpec | None, size: int, seed: int, kwargs: dict[str, Any]) -> VectorEnv:
+    """envpool's tasks have no spec."""
     kwargs = kwargs | ({"max_episode_steps": config.max_episode_steps} if config.max_episode_steps else {})
-    if config.batched == "envpool":
+    if spec is None:
         envpool, name = from_extra("envpool", "envpool", "env.batched=envpool"), required_id(config)
         known = envpool.list_all_envs()
         require(name in known, f"Unknown env.id {name} in envpool. {suggest(name, known)}")
         with warnings.catch_warnings(action="ignore"):
             return envpool.make(name, env_type="gymnasium", num_envs=size, seed=seed % 2**30, **kwargs)
     if config.batched == "maniskill":
-        from_extra("mani_skill.envs", "maniskill", "env.batched=maniskill")
         from mani_skill.vector.wrappers.gymnasium import ManiSkillVectorEnv
 
-        env = gym.make(find_spec(config).id, num_envs=size, **kwargs)
+        env = gym.make(spec.id, num_envs=size, **kwargs)
         return ManiSkillVectorEnv(env, ignore_terminations=config.ignore_terminations)
-    return gym.make_vec(find_spec(config).id, size, **kwargs)
+    return gym.make_vec(spec, size, **kwargs)
 
 
 class BatchedFleet(Fleet):
-    def __init__(self, config: EnvConfig, names: Sequence[str], env: VectorEnv) -> None:
+    def __init__(self, config: EnvConfig, names: Sequence[str], env: VectorEnv, simulator: bool) -> None:
         self._env = env
         origins = {kind.__module__.partition(".")[0] for kind in type(env.unwrapped).__mro__}
         self._is_envpool = "envpool" in origins
@@ -49,10 +52,9 @@ class BatchedFleet(Fleet):
             # Gymnasium does not copy a final observation, which an env that reuses its array then overwrites.
             inner.envs = [gym.wrappers.TransformObservation(one, deepcopy, None) for one in inner.envs]
         self._overwritten: float = 0
-        known = self._is_envpool or package(env.unwrapped) in SIMULATOR_PACKAGES
         facts = Facts(
             spaces_of(env.single_observation_space, env.single_action_space, config.observation_keys),
-            is_simulator(config, known),
+            simulator,
             class_name(env.unwrapped),
             time_limit=config.max_episode_steps,
             batched=True,
@@ -68,9 +70,6 @@ class BatchedFleet(Fleet):
 
     def judge_goals(self, achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         raise InputError("algorithm.hindsight.ratio needs a goal env with compute_reward, not a batched simulator.")
-
-    def close(self) -> None:
-        self._env.close()
 
     def _reset(self, seeds: Mapping[int, int]) -> list[int]:
         asked = np.isin(np.arange(len(self)), list(seeds))
@@ -99,20 +98,22 @@ class BatchedFleet(Fleet):
         if self._mode is AutoresetMode.DISABLED and self._ended.any():
             self._restart(self._ended.copy())
         self._actions[which] = actions
-        sent = self._actions.copy()
+        sent = inside(self._env.single_action_space, self._actions)
         if self._like is not None:
             import torch
 
             sent = torch.as_tensor(sent, device=self._like.device)  # type: ignore[assignment]
         observation, *results, info = self._env.step(sent)
-        if info.get(TAKEOVER) is not None and any(one is not None for one in info[TAKEOVER]):
-            raise RunError(f"{self.names[0]} reports {TAKEOVER}, which is followed only for envs that are not batched.")
-        reward, terminated, truncated = (_numpy(result).reshape(len(self)) for result in results)
+        if is_taken_over(info := by_name(info)):
+            raise RunError(f"{self.names[0]} reports a takeover, which is followed only for envs that are not batched.")
+        reward, terminated, truncated = (as_numpy(result).reshape(len(self)) for result in results)
         ended = np.logical_or(terminated, truncated)
         self._look(observation, self._latest)
         before = self.rows(ended)
         for name, part in self._latest.items():
             self.observation[name][which] = part[which]
+        for name in self._large_parts():
+            self._require_resolution(0, name, named_parts(observation)[name])
         success = self._success(info)
         if self._mode is AutoresetMode.SAME_STEP and ended.any():
             self._take_finals(info, ended)
@@ -152,19 +153,15 @@ class BatchedFleet(Fleet):
 
     def _success(self, info: Any) -> np.ndarray:
         if not isinstance(info, Mapping):
-            return as_success(
-                np.array([(one or {}).get("is_success", (one or {}).get("success")) for one in info], float)
-            )
-        for key in ("is_success", "success"):
-            if key in info:
-                return as_success(np.where(_numpy(info.get(f"_{key}", True)), _numpy(info[key]).reshape(-1), np.nan))
-        return np.full(len(self), -1, np.int8)
+            return as_success(np.array([success_in(by_name(one)) for one in info], float))
+        is_given = as_numpy(info.get(f"_{success_key(info)}", True))
+        return as_success(np.where(is_given, success_in(info, len(self)), np.full(len(self), np.nan)))
 
     def _look(self, observation: Any, destination: Observation) -> None:
         parts = {name: part for name, part in named_parts(observation).items() if name in destination}
         self._like = next((part for part in parts.values() if hasattr(part, "cpu")), self._like)
         try:
-            copy_observation({name: _numpy(part) for name, part in parts.items()}, destination)
+            copy_observation(parts, destination)
         except ValueError as error:
             raise self._fault(0, str(error)) from None
 
@@ -174,13 +171,9 @@ def _refuse_settings(config: EnvConfig) -> None:
     settings = {
         "action_repeat": config.action_repeat > 1,
         "pixels": config.pixels,
-        "processes": config.processes,
+        "resets_fully": config.resets_fully != "auto",
         "ignore_terminations": config.ignore_terminations and config.batched != "maniskill",
         "max_episode_steps": config.max_episode_steps and not config.batched,
     }
     for key, is_set in settings.items():
         require(not is_set, f"env.{key} does not apply to this batched simulator. Use its own settings, in env.kwargs.")
-
-
-def _numpy(values: Any) -> np.ndarray:
-    return values.detach().cpu().numpy() if hasattr(values, "cpu") else np.asarray(values)

@@ -7,10 +7,10 @@ import gymnasium as gym
 import numpy as np
 
 from embodied_sac.config.schema import EnvConfig
+from embodied_sac.envs.layers import class_name, resets_fully, wrappers
 from embodied_sac.errors import InputError, require, suggest
 from embodied_sac.spaces import Part, Spaces, named_parts
 
-SIMULATOR_PACKAGES = ("embodied_sac", "gymnasium", "gymnasium_robotics", "shimmy", "mani_skill", "envpool")
 DECLARE = "If it is a simulator, say env.simulator=true."
 
 
@@ -19,54 +19,41 @@ class Facts:
     spaces: Spaces
     simulator: bool
     env_class: str
-    known: bool = False
-    """The env itself is known to start afresh at a seeded reset."""
-    plain: bool = False
-    """So is every wrapper around it."""
+    resets_fully: bool = False
+    """The env and its wrappers keep nothing across a seeded reset, as far as we know or the user has said."""
     time_limit: int | None = None
     has_goals: bool = False
     batched: bool = False
     lags: bool = False
     """An env spends a step of the batch on its reset, so the others run ahead of it."""
 
+    @property
+    def repeats(self) -> bool:
+        """Steps that were lost can be taken again, by resetting with the same seeds and sending the same actions."""
+        return self.simulator and not self.batched
 
-def describe(config: EnvConfig, env: gym.Env) -> Facts:
+
+def describe(config: EnvConfig, env: gym.Env, simulator: bool) -> Facts:
     spaces = spaces_of(env.observation_space, env.action_space, config.observation_keys or _default_keys(config))
-    forgetful = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
-    layer, plain, limit = env, True, None
-    while isinstance(layer, gym.Wrapper):
-        plain &= type(layer) in forgetful or package(layer) == "embodied_sac"
-        limit = limit or (layer._max_episode_steps if isinstance(layer, gym.wrappers.TimeLimit) else None)
-        layer = layer.env
-    known = package(layer) in SIMULATOR_PACKAGES
-    limit = limit or vars(layer).get("_max_episode_steps")
+    limits = [layer._max_episode_steps for layer in wrappers(env) if isinstance(layer, gym.wrappers.TimeLimit)]
     return Facts(
         spaces,
-        is_simulator(config, known),
-        class_name(layer),
-        known,
-        plain,
-        limit,
+        simulator,
+        class_name(env.unwrapped),
+        simulator and (resets_fully(env) if config.resets_fully == "auto" else config.resets_fully),
+        limits[0] if limits else vars(env.unwrapped).get("_max_episode_steps"),
         env.has_wrapper_attr("compute_reward"),
     )
 
 
-def is_simulator(config: EnvConfig, known: bool) -> bool:
-    simulator = known if config.simulator == "auto" else config.simulator
+def require_one_instance(config: EnvConfig, unknown: str | None) -> None:
+    """Refuse settings that would open a robot twice. `unknown` is the layer that may be hardware."""
+    why = f" ({unknown} is not from a known simulator)" if unknown else ""
     require(
-        simulator or (config.num_envs == 1 and not config.eval_kwargs),
-        "This env may be a real robot, so it is opened only once: env.num_envs must be 1, and env.eval_kwargs "
+        config.num_envs == 1 and not config.eval_kwargs,
+        f"This env may be a real robot{why}, so it is opened only once: env.num_envs must be 1, and env.eval_kwargs "
         f"empty. {DECLARE}",
     )
-    return simulator
-
-
-def class_name(env: object) -> str:
-    return f"{type(env).__module__}.{type(env).__qualname__}"
-
-
-def package(env: object) -> str:
-    return type(env).__module__.partition(".")[0]
 
 
 def spaces_of(observation: gym.Space, action: gym.Space, keys: tuple[str, ...] | None = None) -> Spaces:
@@ -109,12 +96,11 @@ def _part(name: str, space: gym.Space) -> Part:
 
 
 def _float32_inside(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Actions are float32, whose nearest value to a float64 bound may lie outside it."""
-    low32, high32 = low.astype(np.float32), high.astype(np.float32)
-    return (
-        np.where(low32 < low, np.nextafter(low32, high32), low32),
-        np.where(high32 > high, np.nextafter(high32, low32), high32),
-    )
+    """Round float64 bounds inward to float32. Bounds that have no float32 between them stay as they are."""
+    low32, high32, up = low.astype(np.float32), high.astype(np.float32), np.float32(np.inf)
+    low32 = np.where(low32 < low, np.nextafter(low32, up), low32)
+    high32 = np.where(high32 > high, np.nextafter(high32, -up), high32)
+    return np.where(low32 <= high32, low32, low), np.where(low32 <= high32, high32, high)
 
 
 def _nested(space: gym.Space) -> Any:

@@ -4,20 +4,23 @@ import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
 from embodied_sac.envs.describing import Facts
-from embodied_sac.envs.goals import judge_goals
-from embodied_sac.errors import RunError
-from embodied_sac.spaces import Observation, copy_observation
+from embodied_sac.envs.goals import GoalRewards
+from embodied_sac.envs.info import TAKEOVER, by_name, is_taken_over, persons_action, success_in
+from embodied_sac.envs.layers import class_name, package, wrappers
+from embodied_sac.errors import InputError, RunError
+from embodied_sac.resolution import LARGE, ResolutionCheck
+from embodied_sac.spaces import Observation, as_numpy, copy_observation, parts_for
 
 RESET = ("observation", "info")
 STEP = ("observation", "reward", "terminated", "truncated", "info")
 LARGEST = 3e38
-TAKEOVER = "intervene_action"
 
 
 class Outcome(NamedTuple):
@@ -40,6 +43,9 @@ class Fleet(ABC):
         """The latest of each env, `[N, ...]`. It is rewritten in place."""
         self.steps = np.zeros(len(names), np.int32)
         """Taken in each env's episode."""
+        self.resources = ExitStack()
+        """What `close` closes: the envs, and then a robot's lock."""
+        self._resolution, self._previous = ResolutionCheck(), dict[tuple[int, str], np.ndarray]()
 
     def __len__(self) -> int:
         return len(self.names)
@@ -49,6 +55,7 @@ class Fleet(ABC):
         begun = self._reset(seeds)
         self.steps[begun] = 0
         self._require_sound_observations(begun)
+        self._previous = {key: values for key, values in self._previous.items() if key[0] not in begun}
         return begun
 
     def step(self, actions: np.ndarray, which: np.ndarray) -> Outcome:
@@ -66,11 +73,11 @@ class Fleet(ABC):
     def rows(self, which: Any) -> Observation:
         return {name: part[which] for name, part in self.observation.items()}
 
-    @abstractmethod
-    def judge_goals(self, achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray]: ...
+    def close(self) -> None:
+        self.resources.close()
 
     @abstractmethod
-    def close(self) -> None: ...
+    def judge_goals(self, achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray]: ...
 
     @abstractmethod
     def _reset(self, seeds: Mapping[int, int]) -> list[int]: ...
@@ -81,6 +88,17 @@ class Fleet(ABC):
     def _require_sound_observations(self, which: Any) -> None:
         if flaw := self.facts.spaces.flaw(self.rows(which)):
             raise self._fault(which[flaw[0]], flaw[1])
+
+    def _large_parts(self) -> list[str]:
+        """Name the parts whose latest values are large enough that float32 may lose their changes."""
+        parts = self.observation.items()
+        return [name for name, part in parts if part.dtype != np.uint8 and np.abs(part).max() >= LARGE]
+
+    def _require_resolution(self, n: int, name: str, given: Any) -> None:
+        """`given` is a part `[envs, ...]` as the envs from `n` on returned it, before it became float32."""
+        before, self._previous[n, name] = self._previous.get((n, name)), as_numpy(given).copy()
+        if before is not None and (flaw := self._resolution.flaw(name, before, self._previous[n, name])):
+            raise InputError(f"{self.names[n]} returns {flaw} with env.observation_keys.")
 
     def _fault(self, n: int, what: str, why: str = "") -> RunError:
         when = f"at step {self.steps[n]} of its episode" if self.steps[n] else "at its reset"
@@ -94,15 +112,14 @@ class LocalFleet(Fleet):
         super().__init__(facts, names)
         self.envs = envs
         self._rows = [self.rows((n, ...)) for n in range(len(envs))]
-        self._action_dtype = envs[0].action_space.dtype
+        self._action_space = envs[0].action_space
 
     def judge_goals(self, achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return judge_goals(self.envs[0], achieved, desired)
+        return self._goal_rewards(achieved, desired)
 
-    def close(self) -> None:
-        with ExitStack() as stack:
-            for env in self.envs:
-                stack.callback(env.close)
+    @cached_property
+    def _goal_rewards(self) -> GoalRewards:
+        return GoalRewards(self.envs[0])
 
     def _reset(self, seeds: Mapping[int, int]) -> list[int]:
         for n, seed in seeds.items():
@@ -111,23 +128,26 @@ class LocalFleet(Fleet):
         return list(seeds)
 
     def _step(self, actions: np.ndarray, which: np.ndarray) -> Outcome:
-        sent, rows = actions.astype(self._action_dtype), []
+        sent, rows, observations = inside(self._action_space, actions), [], []
         executed, intervened = actions.astype(np.float32), np.zeros(len(which), bool)
         for row, n in enumerate(which.tolist()):
             action = sent[row].item() if self.facts.spaces.discrete else sent[row, ...]
-            _, reward, terminated, truncated, info = self._take(n, self.envs[n].step(action), STEP)
-            if info and (taken_over := info.get(TAKEOVER)) is not None:
-                executed[row], intervened[row] = self._executed(n, taken_over), True
-            success = info.get("is_success", info.get("success")) if info else None
+            observation, reward, terminated, truncated, info = self._take(n, self.envs[n].step(action), STEP)
+            if (info := by_name(info)) and is_taken_over(info):
+                executed[row], intervened[row] = self._executed(n, persons_action(info)), True
+            observations.append(observation)
             rows.append(
                 (
                     self._number(n, reward, "the reward"),
                     self._number(n, terminated, "terminated as"),
                     self._number(n, truncated, "truncated as"),
-                    np.nan if success is None else self._number(n, success, "the success"),
+                    success_in(info) if info else np.nan,
                 )
             )
-        reward, terminated, truncated, success = np.array(rows).T
+        for name in self._large_parts():
+            for n, observation in zip(which.tolist(), observations, strict=True):
+                self._require_resolution(n, name, as_numpy(parts_for(observation, self.observation)[name])[None])
+        reward, terminated, truncated, success = np.array(rows, float).T
         return Outcome(executed, reward, terminated != 0, truncated != 0, as_success(success), intervened)
 
     def _take(self, n: int, result: Any, names: tuple[str, ...]) -> Any:
@@ -143,8 +163,13 @@ class LocalFleet(Fleet):
 
     def _executed(self, n: int, value: Any) -> np.ndarray:
         spaces = self.facts.spaces
+        if value is None:
+            raise self._fault(n, "a takeover", f", but not the person's action, as {TAKEOVER} or teleop_action")
+        if rescaling := _outer_action_wrapper(self.envs[n]):
+            why = f", in the units that it has inside {rescaling}. Put that wrapper inside the one that takes over"
+            raise self._fault(n, "a person's action", why)
         with suppress(TypeError, ValueError):
-            action = np.asarray(value, np.float32).reshape(1, *spaces.action_shape)
+            action = as_numpy(value).astype(np.float32).reshape(1, *spaces.action_shape)
             is_whole = not spaces.discrete or action == action.round()
             if np.isfinite(action).all() and is_whole and not spaces.outside_bounds(action).any():
                 return action[0]
@@ -154,10 +179,27 @@ class LocalFleet(Fleet):
         if type(value) in (float, bool, np.float64):
             return value
         with suppress(TypeError, ValueError):
-            return float(np.asarray(value).item())
+            return float(as_numpy(value).item())
         raise self._fault(n, f"{field} {value}", ", and one finite number is needed")
 
 
 def as_success(values: np.ndarray) -> np.ndarray:
     """1, 0, or -1 for a NaN."""
     return np.where(np.isnan(values), -1, values != 0).astype(np.int8)
+
+
+def inside(space: Any, actions: np.ndarray) -> np.ndarray:
+    """Return a copy of `actions` in the space's dtype. Rounding to that dtype never takes one past a bound."""
+    actions = actions.astype(space.dtype)
+    return actions if space.dtype == np.float32 or space.dtype.kind != "f" else actions.clip(space.low, space.high)
+
+
+def _outer_action_wrapper(env: gym.Env) -> str | None:
+    """Name a wrapper that changes actions outside of every layer that could report a takeover."""
+    for layer in wrappers(env):
+        is_stock = type(layer).step.__module__.startswith("gymnasium.")
+        if not is_stock and package(layer) != "embodied_sac":
+            break
+        if isinstance(layer, gym.ActionWrapper) and not isinstance(layer, gym.wrappers.ClipAction):
+            return class_name(layer)
+    return None

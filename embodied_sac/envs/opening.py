@@ -1,7 +1,9 @@
 """From the config to a fleet: in this process, in subprocesses, or batched by its simulator."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+import os
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,78 +13,131 @@ from gymnasium.vector import VectorEnv
 
 from embodied_sac.config.schema import EnvConfig
 from embodied_sac.envs.batched import BatchedFleet, make_batched
-from embodied_sac.envs.describing import describe
+from embodied_sac.envs.describing import describe, require_one_instance
 from embodied_sac.envs.fleet import Fleet, LocalFleet
-from embodied_sac.envs.making import MakeEnv, arguments, dressed, maker, with_wrappers
-from embodied_sac.envs.pixels import choose_gl
+from embodied_sac.envs.goals import CheckedGoals
+from embodied_sac.envs.layers import is_known_id, refuse_running_statistics, unknown_layer
+from embodied_sac.envs.making import EnvMaker, MakeEnv, dressed, with_wrappers
+from embodied_sac.envs.robot_lock import RobotLock
 from embodied_sac.envs.subprocesses import SubprocessFleet
 from embodied_sac.errors import require
+from embodied_sac.fingerprints import fingerprint
 
 
 class Opener:
-    def __init__(self, config: EnvConfig, make_env: MakeEnv | None) -> None:
+    """Opens envs, here or in the process that it is sent to. An env that may be a real robot is locked before it is
+    made, and only one instance of it is ever opened. With `relabels`, the envs check what hindsight relies on."""
+
+    def __init__(self, config: EnvConfig, make_env: MakeEnv | None, relabels: bool = False) -> None:
         require(not (make_env and config.batched), "make_env can return a vector env as it is: leave env.batched null.")
-        if config.pixels:
-            choose_gl()
-        self._config, self._make = config, None if config.batched else maker(config, make_env)
-        self._opened: list[Any] = []
+        if config.simulator is False:
+            require_one_instance(config, None)
+        self._config, self._maker, self._relabels = config, EnvMaker(config, make_env), relabels
+        self._owner = os.getpid()
+        self._robot = robot_name(config) or f"from make_env {fingerprint(getattr(make_env, '__code__', make_env))}"
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_opened": []}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if self._config.pixels:
-            choose_gl()
+    def without_subprocesses(self) -> "Opener":
+        local = copy(self)
+        local._config = replace(self._config, processes=0)
+        return local
 
     def fleet(self, size: int, seed: int, evaluation: bool = False, first: int = 0) -> Fleet:
-        """`seed` is for simulators that are seeded as they are made. A vector env from `make_env` has its own size."""
-        config, kind = self._config, "evaluation env" if evaluation else "env"
-        names = [f"{kind} {n} ({config.id or 'make_env'})" for n in range(first, first + size)]
-        if config.batched:
-            with arguments(config, evaluation) as kwargs:
-                env = make_batched(config, size, seed, kwargs)
-            return self._batched(env, evaluation, size)
-        if config.processes:
-            remote = Opener(replace(config, processes=0), self._make)
-            return SubprocessFleet(partial(remote._local, evaluation), names, min(size, config.processes))
-        return self._local(evaluation, names)
+        """`seed` is for simulators that are seeded as they are made. A vector env from `make_env` has its own size,
+        and a robot's fleet has one env."""
+        names = self._names(evaluation, range(first, first + size))
+        if processes := self._config.processes:
+            require(not self._config.batched, "env.processes does not apply to a batched simulator.")
+            return SubprocessFleet(partial(self._local, seed, evaluation), names, min(size, processes))
+        return self._local(seed, evaluation, names)
 
-    def _local(self, evaluation: bool, names: Sequence[str]) -> Fleet:
-        if isinstance(first := self._made(evaluation), VectorEnv):
-            return self._batched(first, evaluation, len(names))
+    def _local(self, seed: int, evaluation: bool, names: Sequence[str]) -> Fleet:
+        config = self._config
+        self._maker.prepare_process()
         with ExitStack() as stack:
-            envs = [stack.enter_context(dressed(first, self._config))]
-            facts = describe(self._config, envs[0])
-            envs += [stack.enter_context(dressed(self._made(evaluation), self._config)) for _ in names[1:]]
-            stack.pop_all()
-        return LocalFleet(facts, names, envs)
+            if config.batched:
+                env, simulator = self._first_batch(stack, seed, evaluation, len(names))
+            else:
+                env, simulator = self._first(stack, partial(self._maker.make, evaluation))
+            if isinstance(env, VectorEnv):
+                fleet = self._batched(stack, env, simulator, evaluation, len(names))
+            else:
+                envs = [self._dressed(stack, env)]
+                facts = describe(config, envs[0], simulator)
+                names = names if simulator else names[:1]
+                envs += [self._dressed(stack, self._maker.make(evaluation)) for _ in names[1:]]
+                fleet = LocalFleet(facts, names, envs)
+            fleet.resources.push(stack.pop_all())
+        return fleet
 
-    def _made(self, evaluation: bool) -> Any:
-        assert self._make is not None
-        with arguments(self._config, evaluation) as kwargs:
-            env = self._make(**kwargs)
-        require(
-            isinstance(env, gym.Env | VectorEnv),
-            f"make_env must return a gymnasium.Env or a vector env, not {type(env).__name__}.",
-        )
-        require(
-            all(env.unwrapped is not other for other in self._opened),
-            "make_env returned the same env twice. For a simulator, each call must make a new one.",
-        )
-        self._opened.append(env.unwrapped)
-        return env
+    def _is_surely_simulator(self) -> bool:
+        config, spec = self._config, self._maker.spec
+        if config.simulator != "auto":
+            return config.simulator
+        return config.batched in ("envpool", "maniskill") or bool(spec and is_known_id(spec))
 
-    def _batched(self, env: VectorEnv, evaluation: bool, size: int) -> Fleet:
-        config, kind = self._config, "evaluation env" if evaluation else "env"
+    def _first(self, stack: ExitStack, make: Callable[[], Any]) -> tuple[Any, bool]:
+        """Make the first instance and tell whether it is a simulator. A robot's locks go on the stack."""
+        config = self._config
+        if self._is_surely_simulator():
+            return make(), True
+        lock = stack.enter_context(closing(RobotLock(self._robot, self._owner)))
+        lock.acquire()
+        if config.simulator is False:
+            lock.drive()
+        env = make()
         try:
-            require(
-                evaluation or env.num_envs == size,
-                f"make_env returned a batch of {env.num_envs} envs: say "
-                f"env.num_envs={env.num_envs * config.num_envs // size}.",
-            )
-            names = [f"{kind} {n} ({config.id or 'make_env'})" for n in range(env.num_envs)]
-            return BatchedFleet(config, names, with_wrappers(env, config, VectorEnv))
+            if not (unknown := unknown_layer(env)) and config.simulator == "auto":
+                lock.close()
+                return env, True
+            require_one_instance(config, unknown)
+            if config.simulator == "auto":
+                lock.drive()
+            if unknown and not robot_name(config):
+                # Two different functions may make the same robot.
+                by_class = stack.enter_context(closing(RobotLock(unknown, self._owner)))
+                by_class.acquire()
+                by_class.drive()
         except BaseException:
             env.close()
             raise
+        return env, False
+
+    def _first_batch(self, stack: ExitStack, seed: int, evaluation: bool, size: int) -> tuple[Any, bool]:
+        """A batch opens all of its envs at once, so an unknown id is first judged on a batch of one."""
+
+        def make(size: int) -> VectorEnv:
+            with self._maker.arguments(evaluation) as kwargs:
+                return make_batched(self._config, self._maker.spec, size, seed, kwargs)
+
+        if self._is_surely_simulator():
+            return make(size), True
+        env, simulator = self._first(stack, partial(make, 1))
+        if simulator and size > 1:
+            env.close()
+            env = make(size)
+        return env, simulator
+
+    def _dressed(self, stack: ExitStack, env: gym.Env) -> gym.Env:
+        env = stack.enter_context(dressed(env, self._config, CheckedGoals.around if self._relabels else None))
+        refuse_running_statistics(env)
+        return env
+
+    def _batched(self, stack: ExitStack, env: VectorEnv, simulator: bool, evaluation: bool, size: int) -> Fleet:
+        config = self._config
+        stack.callback(lambda: env.close())
+        require(
+            evaluation or env.num_envs == size,
+            f"make_env returned a batch of {env.num_envs} envs: say "
+            f"env.num_envs={env.num_envs * config.num_envs // size}.",
+        )
+        env = with_wrappers(env, config, VectorEnv)
+        refuse_running_statistics(env)
+        return BatchedFleet(config, self._names(evaluation, range(env.num_envs)), env, simulator)
+
+    def _names(self, evaluation: bool, numbers: range) -> list[str]:
+        return [f"{'evaluation env' if evaluation else 'env'} {n} ({self._config.id or 'make_env'})" for n in numbers]
+
+
+def robot_name(config: EnvConfig) -> str | None:
+    """Return the name under which the env is locked. An id names one robot, with or without its module."""
+    return config.robot_name or (config.id and config.id.rpartition(":")[2])

@@ -33,7 +33,7 @@ class SubprocessFleet(Fleet):
             for child in self._children[1:]:
                 child.result()
             super().__init__(first.call("facts"), names)
-            self._stack = stack.pop_all()
+            self.resources.push(stack.pop_all())
 
     def judge_goals(self, achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self._children[0].call("judge_goals", achieved, desired)
@@ -41,7 +41,7 @@ class SubprocessFleet(Fleet):
     def close(self) -> None:
         for child in self._children:
             child.hang_up()
-        self._stack.close()
+        super().close()
 
     def _reset(self, seeds: Mapping[int, int]) -> list[int]:
         self._ask("reset", np.array(list(seeds.values())), np.array(list(seeds)))

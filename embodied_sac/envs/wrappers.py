@@ -1,11 +1,13 @@
 """The wrappers behind `env.ignore_terminations` and `env.action_repeat`."""
 
 from collections.abc import Callable
+from copy import copy
 from typing import Any
 
 import gymnasium as gym
 
-from embodied_sac.envs.fleet import TAKEOVER
+from embodied_sac.envs.info import FLAG_KEYS, TAKEOVER, by_name, is_taken_over, persons_action
+from embodied_sac.spaces import as_numpy
 
 
 class IgnoreTerminations(gym.Wrapper):
@@ -27,12 +29,14 @@ class ActionRepeat(gym.Wrapper):
 
     def step(self, action: Any) -> Any:
         total: Any = 0.0
-        takeover = {}
+        takeover: dict[str, Any] = {}
         for _ in range(self._times):
-            observation, reward, terminated, truncated, info = self.env.step(action)
-            total += reward
-            if info and info.get(TAKEOVER) is not None:
-                takeover = {TAKEOVER: info[TAKEOVER]}
+            # An env may scale its action in place, and may reuse the array in which it reports a person's.
+            observation, reward, terminated, truncated, info = self.env.step(copy(action))
+            total = total + reward
+            if is_taken_over(info := by_name(info)):
+                executed = persons_action(info)
+                takeover = {FLAG_KEYS[0]: True, TAKEOVER: executed if executed is None else as_numpy(executed).copy()}
             if terminated or truncated or self.should_stop():
                 break
-        return observation, total, terminated, truncated, {**(info or {}), **takeover}
+        return observation, total, terminated, truncated, {**info, **takeover}

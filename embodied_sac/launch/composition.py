@@ -2,6 +2,8 @@
 
 import os
 import re
+import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
@@ -22,12 +24,13 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from embodied_sac.config import variables
 from embodied_sac.config.parsing import flatten, keys_of, parse, unknown_key
-from embodied_sac.config.schema import Config
-from embodied_sac.errors import InputError, suggest
+from embodied_sac.config.schema import FREE_FORM, Config
+from embodied_sac.errors import InputError, require, suggest
 from embodied_sac.launch.derived import register_resolvers
 from embodied_sac.launch.own_files import check_primary_file, unreadable
-from embodied_sac.launch.rlinf import refuse_rlinf_keys
+from embodied_sac.launch.rlinf import refuse_unusable_keys
 
 PACKAGE = "embodied_sac.conf"
 USER = "command-line"
@@ -35,7 +38,6 @@ DEFAULT_TASK = ("pendulum", "Pendulum-v1")
 GROUPS = ("env", "algorithm", "model", "collector", "logger")
 PLAIN_PRESETS = ("gym", "sac", "mlp")
 """They only hold the defaults, which are there to be changed."""
-FREE_FORM = ("env.kwargs", "env.eval_kwargs", "model.encoder.", "model.actor.", "model.critic.")
 PATH_KEYS = (
     "run_dir",
     "runner.init_from",
@@ -80,12 +82,17 @@ class Composer:
         with _as_input_errors():
             lines = [_spelled_for_hydra(line) for line in overrides]
             parsed = self.parse(lines)
-            refuse_rlinf_keys(override.key_or_group for override in parsed)
+            refuse_unusable_keys(override.key_or_group for override in parsed if self._is_key(override))
+            _refuse_fixed_and_swept(parsed)
             for override in parsed:
                 self._check(override)
             composed = self.loader.load_configuration(self._name, lines, mode, from_shell=True)
             if not all(group in composed for group in GROUPS):
                 raise InputError(f"The config {self._name} must start with `defaults: [config, _self_]`.")
+            if mode is RunMode.MULTIRUN and (params := composed.hydra.sweeper.get("params")):
+                is_grid = composed.hydra.sweeper._target_.endswith(".BasicSweeper")
+                fixed = [override for override in parsed if not (is_grid or override.is_sweep_override())]
+                _refuse_fixed_and_swept([*fixed, *self.parse([f"{key}={value}" for key, value in params.items()])])
             if self._dir:
                 self._refuse_overwritten_files(lines, mode)
             if _is_another_env(composed, parsed):
@@ -123,12 +130,11 @@ class Composer:
                     extra = PLUGIN_EXTRAS.get(str(value)) if key.startswith("hydra/") else None
                     advice = f"Install the extra: pip install '.[{extra}]'" if extra else suggest(str(value), options)
                     raise InputError(f"There is no preset {key}={value}. {advice}")
-        elif not (
-            key in keys_of(Config)
-            or key.startswith(("hydra.", "hydra/", "env.wrappers.", *FREE_FORM))
-            or self.loader.repository.group_exists(key)
-        ):
-            raise unknown_key(key, Config)
+
+    def _is_key(self, override: Override) -> bool:
+        """Tell a key of our config from a group, an item of a list, and a key of Hydra's."""
+        key = override.key_or_group
+        return not (key.startswith(("hydra.", "hydra/", "env.wrappers.")) or self.loader.repository.group_exists(key))
 
     def _refuse_overwritten_files(self, lines: list[str], mode: RunMode) -> None:
         """With `_self_` first in its defaults, a user's file would silently lose to the files that it builds on."""
@@ -176,8 +182,8 @@ class Composer:
 def resolve(composed: DictConfig, run_dir: str) -> Config:
     """Resolve interpolations, make paths absolute, and check."""
     with _as_input_errors(), _hydra_config(composed):
-        own = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
-        refuse_rlinf_keys(flatten(OmegaConf.to_container(own)))  # type: ignore[arg-type]
+        own = _without_hydra(composed)
+        refuse_unusable_keys(flatten(OmegaConf.to_container(own)))  # type: ignore[arg-type]
         plain: Any = OmegaConf.to_container(own, resolve=True, throw_on_missing=True)
     plain["run_dir"] = run_dir
     parse(Config, plain)
@@ -190,13 +196,22 @@ def resolve(composed: DictConfig, run_dir: str) -> Config:
 
 
 def show(composed: DictConfig, part: str, resolved: bool) -> str:
-    keys = [str(key) for key in composed if part == "all" or (key == "hydra") == (part == "hydra")]
     with _as_input_errors(), _hydra_config(composed):
-        own = OmegaConf.masked_copy(composed, [key for key in keys if key != "hydra"])
-        plain: Any = OmegaConf.to_container(own, resolve=resolved)
+        own = _without_hydra(composed, keeps_variables=resolved)
+        plain: Any = {} if part == "hydra" else OmegaConf.to_container(own, resolve=resolved)
     # Hydra's own node refers to values that only a running job has.
-    hydra = {"hydra": OmegaConf.to_container(composed.hydra, enum_to_str=True)} if "hydra" in keys else {}
-    return yaml.safe_dump(hydra | plain, sort_keys=False, allow_unicode=True)
+    hydra = {"hydra": OmegaConf.to_container(composed.hydra, enum_to_str=True)} if part != "job" else {}
+    is_unicode = (sys.stdout.encoding or "utf").lower().startswith("utf")
+    return yaml.safe_dump(hydra | plain, sort_keys=False, allow_unicode=is_unicode)
+
+
+def _without_hydra(composed: DictConfig, keeps_variables: bool = True) -> DictConfig:
+    """With `keeps_variables`, resolving the copy leaves the environment variables among the env's arguments alone."""
+    plain: Any = OmegaConf.to_container(composed, enum_to_str=True)
+    plain.pop("hydra", None)
+    if keeps_variables and isinstance(env := plain.get("env"), dict):
+        env |= {key: variables.escaped(env[key]) for key in variables.KEYS if key in env}
+    return OmegaConf.create(plain)
 
 
 def output_dir(composed: DictConfig, default_key: str) -> str:
@@ -230,6 +245,13 @@ def absolute(path: str) -> str:
 
 def quoted(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
+
+
+def _refuse_fixed_and_swept(overrides: list[Override]) -> None:
+    """A sweeper would silently drop one of the two."""
+    swept = {override.key_or_group for override in overrides if override.is_sweep_override()}
+    for key, count in Counter(override.key_or_group for override in overrides).items():
+        require(count == 1 or key not in swept, f"{key} is swept, and is also given another time. Give it once.")
 
 
 def _is_another_env(composed: DictConfig, overrides: list[Override]) -> bool:

@@ -5,17 +5,15 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-ROUND_TRANSITIONS = 32
 
-
-def rollout_for(num_envs: int, transitions: int = ROUND_TRANSITIONS) -> int:
-    """As many steps as bring a round nearest to that size."""
+def rollout_for(num_envs: int, transitions: int) -> int:
+    """The steps of each env that bring a round nearest to this many transitions."""
     return max(1, round(transitions / num_envs))
 
 
-def updates_for(num_envs: int, per_transition: int) -> int:
-    """The updates in such a round, so that their ratio to transitions is the same for any number of envs."""
-    return per_transition * num_envs * rollout_for(num_envs)
+def updates_for(num_envs: int, transitions: int, updates: int) -> int:
+    """The updates of such a round, so that any number of envs gets `updates` for every `transitions`."""
+    return max(1, round(updates * num_envs * rollout_for(num_envs, transitions) / transitions))
 
 
 def trajectories_for(transitions: int, num_envs: int, rollout_steps: int) -> int:

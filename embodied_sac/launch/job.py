@@ -12,34 +12,15 @@ from hydra.core.utils import JobStatus, run_job
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig
 
+from embodied_sac.config import variables
 from embodied_sac.config.schema import Config
 from embodied_sac.errors import RunError, require
+from embodied_sac.fingerprints import fingerprint
 from embodied_sac.launch.composition import Composer, output_dir, resolve, with_overrides
 from embodied_sac.training.display import Display
-from embodied_sac.training.folder import RunFolder, differences
+from embodied_sac.training.folder import CHANGEABLE, RunFolder, differences
 from embodied_sac.training.signals import StopRequests
-
-CHANGEABLE = (
-    "runner.total_steps",
-    "runner.eval_interval",
-    "runner.video",
-    "runner.log_interval",
-    "runner.checkpoint_seconds",
-    "algorithm.replay_buffer.enable_cache",
-    "algorithm.replay_buffer.cache_size",
-    "algorithm.replay_buffer.cache_bytes",
-    "algorithm.replay_buffer.max_disk_bytes",
-    "env.processes",
-    "collector.address",
-    "collector.cpus_per_worker",
-    "collector.start_seconds",
-    "logger.mode",
-    "device",
-    "precision",
-    "compile",
-    "threads",
-)
-"""The keys that a resume may change."""
+from embodied_sac.training.trust import read_trusted
 
 Summary = dict[str, Any]
 
@@ -99,23 +80,34 @@ def with_preset(overrides: Sequence[str], hydra: Any) -> list[str]:
 def start(config: Config, make_env: Callable[..., Any] | None, overrides: list[str], placement: Placement) -> Summary:
     """Begin the run, or go on with it if its folder holds the same one."""
     folder = RunFolder(config.run_dir)
+    env_fingerprint = fingerprint(make_env) if make_env else None
     if folder.has_run():
-        changed = differences(folder.read()[0], config)
+        stored, record = folder.read()
+        changed = differences(stored, config)
         lines = [f"  {key} is {old!r} there and {new!r} here" for key, (old, new) in changed.items()]
-        advice = f"Name another run_dir, or go on with that run: {folder.resume_command} [runner.total_steps=N]"
-        require(not changed, "\n".join([f"{folder.path} holds a run with a different config:", *lines, advice]))
-    return _sit(config, make_env, overrides, placement)
+        if record.make_env not in (None, env_fingerprint):
+            lines.append("  make_env is another function there, or its code or its values have changed")
+        if record.variables != variables.signature_of(config.env) and folder.status() == "finished":
+            lines.append(f"  {', '.join(variables.values_of(config.env))} had another value there")
+        resume = f"embodied_sac.resume({str(folder.path)!r}, make_env=...)" if make_env else folder.resume_command
+        advice = f"Name another run_dir, or go on with that run: {resume} [runner.total_steps=N]"
+        require(not lines, "\n".join([f"{folder.path} holds a run with a different config:", *lines, advice]))
+    return _sit(config, make_env, env_fingerprint, overrides, placement)
 
 
 def resume(
-    folder: RunFolder, changes: Sequence[str], make_env: Callable[..., Any] | None, placement: Placement = ALONE
+    folder: RunFolder,
+    changes: Sequence[str],
+    make_env: Callable[..., Any] | None,
+    trust: bool,
+    placement: Placement = ALONE,
 ) -> Summary:
-    config = changed(folder.read()[0], changes)
+    config = changed(read_trusted(folder, "train", trust), changes)
     require(
         config.env.id or make_env,
         f"{folder.path} was trained with make_env: call embodied_sac.resume(dir, make_env=...) from Python.",
     )
-    return _sit(config, make_env, [], placement)
+    return _sit(config, make_env, None, [], placement)
 
 
 def changed(stored: Config, changes: Sequence[str]) -> Config:
@@ -129,7 +121,13 @@ def changed(stored: Config, changes: Sequence[str]) -> Config:
     return config
 
 
-def _sit(config: Config, make_env: Callable[..., Any] | None, overrides: list[str], placement: Placement) -> Summary:
+def _sit(
+    config: Config,
+    make_env: Callable[..., Any] | None,
+    env_fingerprint: str | None,
+    overrides: list[str],
+    placement: Placement,
+) -> Summary:
     began = time.monotonic()
     with StopRequests(placement.stop_file) as stop:
         # Importing torch takes seconds, and an exception in the middle of it can abort the process.
@@ -138,6 +136,7 @@ def _sit(config: Config, make_env: Callable[..., Any] | None, overrides: list[st
         stop.check()
         display = Display(placement.label, bar=placement.parallel_jobs == 1)
         try:
-            return Sitting(config, make_env, overrides, placement.parallel_jobs, display, stop, began).run()
+            jobs = placement.parallel_jobs
+            return Sitting(config, make_env, env_fingerprint, overrides, jobs, display, stop, began).run()
         except SystemExit as error:
             raise RunError(f"The env called sys.exit({error.code!r}).") from error

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterable
 
+from embodied_sac.config.parsing import keys_of, unknown_key
+from embodied_sac.config.schema import FREE_FORM, Config
 from embodied_sac.errors import InputError
 
 ENV_KEYS = {
     "total_num_envs": "env.num_envs",
     "max_steps_per_rollout_epoch": "env.rollout_steps",
+    "rollout_epoch": "env.rollout_steps",
     "max_episode_steps": "env.max_episode_steps",
     "ignore_terminations": "env.ignore_terminations",
     "group_size": "algorithm.group_size",
@@ -18,6 +21,7 @@ ENV_KEYS = {
 }
 MOVED = {f"env.train.{key}": ours for key, ours in ENV_KEYS.items()} | {
     "env.eval.total_num_envs": "runner.eval_episodes",
+    "env.eval.rollout_epoch": "runner.eval_episodes",
     "env.eval.max_episode_steps": "runner.eval_max_steps",
     "env.eval.init_params": "env.eval_kwargs",
     "env.eval.override_cfg": "env.eval_kwargs",
@@ -30,7 +34,8 @@ MOVED = {f"env.train.{key}": ours for key, ours in ENV_KEYS.items()} | {
     "algorithm.initial_alpha": "algorithm.entropy_tuning.initial_alpha",
     "algorithm.target_entropy": "algorithm.entropy_tuning.target_entropy",
     "algorithm.alpha_lr": "algorithm.entropy_tuning.optim.lr",
-    "algorithm.train_actor_steps": "algorithm.replay_buffer.min_buffer_size",
+    "algorithm.train_actor_steps": "algorithm.critic_warmup",
+    "actor.enable_drq": "model.random_shift",
     "actor.seed": "seed",
     "actor.global_batch_size": "algorithm.batch_size",
     "actor.optim": "algorithm.actor_optim",
@@ -60,17 +65,31 @@ UNUSED = (
     *(f"runner.{key}" for key in ("task_type", "only_eval", "logger")),
     *("actor", "rollout", "cluster", "reward", "critic", "weight_syncer"),
 )
+UNITS = {
+    "algorithm.train_actor_steps": "It counts updates, not trajectories",
+    "algorithm.enable_drq": "false is 0, and true is 4",
+    "actor.enable_drq": "false is 0, and true is 4",
+    "algorithm.rollout_epoch": "Multiply the two",
+    "env.train.rollout_epoch": "Multiply the two",
+}
 
 
-def refuse_rlinf_keys(keys: Iterable[str]) -> None:
-    """Names all of them at once. The longest match counts, so `actor.optim.lr` has moved though `actor` is unused."""
-    advice = {}
+def refuse_unusable_keys(keys: Iterable[str]) -> None:
+    """Name all of RLinf's keys and all unknown ones in one message.
+
+    The longest match counts, so `actor.optim.lr` has moved though `actor` is unused.
+    """
+    advice, unused, unknown, ours = {}, [], [], set(keys_of(Config))
     for key in keys:
-        matches = [known for known in (*MOVED, *UNUSED) if f"{key}.".startswith(f"{known}.")]
-        if matches:
-            found = max(matches, key=len)
-            shown = found if found in MOVED or found == key or found.startswith("algorithm.") else f"{found} (the rest)"
-            advice[shown] = f"is {MOVED[found]} here" if found in MOVED else "has no use here, and can be deleted"
-    if advice:
-        lines = [f"  {key} {words}." for key, words in advice.items()]
-        raise InputError("\n".join(["These keys are RLinf's (see docs/rlinf.md):", *lines]))
+        found = max((known for known in (*MOVED, *UNUSED) if f"{key}.".startswith(f"{known}.")), key=len, default=None)
+        if found in MOVED:
+            advice[found] = f"  {found} is {MOVED[found]} here." + (f" {UNITS[found]}." if found in UNITS else "")
+        elif found:
+            unused.append(found if found.startswith("algorithm.") else key)
+        elif key not in ours and not f"{key}.".startswith(FREE_FORM):
+            unknown.append(str(unknown_key(key, Config)))
+    lines = ["These keys are RLinf's (see docs/rlinf.md):", *advice.values()] if advice or unused else []
+    if unused:
+        lines.append(f"  These have no use here, and can be deleted: {', '.join(dict.fromkeys(unused))}.")
+    if lines := [*lines, *dict.fromkeys(unknown)]:
+        raise InputError("\n".join(lines))

@@ -7,6 +7,7 @@ import shlex
 import signal
 import sys
 import traceback
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
@@ -25,13 +26,17 @@ from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 
 from embodied_sac.cluster import connected
+from embodied_sac.config import variables
 from embodied_sac.config.parsing import parse
 from embodied_sac.config.schema import Config, WandbConfig
 from embodied_sac.envs.making import find_spec
+from embodied_sac.envs.opening import robot_name
 from embodied_sac.errors import InputError, RunError, Stopped, require
 from embodied_sac.files import require_writable
+from embodied_sac.imports import command_line
 from embodied_sac.launch import job
 from embodied_sac.launch.composition import Composer, output_dir, prepare_hydra, quoted, resolve
+from embodied_sac.launch.foreign_plans import harmless_plan
 from embodied_sac.machine import usable_cores
 from embodied_sac.replay.store import find_buffer
 from embodied_sac.training.folder import RunFolder, differences
@@ -40,38 +45,66 @@ from embodied_sac.training.signals import stop_signals
 
 
 def start(composer: Composer, overrides: Sequence[str]) -> None:
+    master, plan = plan_sweep(composer, overrides)
+    folder = Path(master.hydra.sweep.dir)
+    require(not RunFolder(folder).has_run(), f"run_dir {folder} holds a single run. Name another for the sweep.")
+    require_writable(folder)
+    if is_sweep(folder):
+        _require_same_jobs(folder, Plan.read(folder), plan)
+    plan.write(folder)
+    if plan.jobs:
+        _launch(folder, plan, [], trust=False)
+    else:
+        _search(folder, plan, master, HydraContext(composer.loader, Callbacks(master)))
+
+
+def plan_sweep(composer: Composer, overrides: Sequence[str]) -> tuple[DictConfig, Plan]:
+    """Compose the sweep, and check every job that is known in advance."""
     master = composer.compose(overrides, RunMode.MULTIRUN)
     master.hydra.mode = RunMode.MULTIRUN
     master.hydra.sweep.dir = output_dir(master, "hydra.sweep.dir")
     folder, arguments = Path(master.hydra.sweep.dir), _plain(master.hydra.overrides.task)
     swept = [override.key_or_group for override in composer.parse(arguments) if override.is_sweep_override()]
     require("run_dir" not in swept, "run_dir cannot be swept: it is the sweep's folder, with a subfolder for each job.")
-    require(not RunFolder(folder).has_run(), f"run_dir {folder} holds a single run. Name another for the sweep.")
-    require_writable(folder)
     if master.hydra.sweeper._target_.endswith(".BasicSweeper"):
         plan = Plan(_plain(master), _grid(composer, master, folder))
+        configs = [parse(Config, planned.config) for planned in plan.jobs or ()]
     else:
         plan = Plan(_plain(master), None)
         fixed = [line for line in arguments if line.lstrip("+").partition("=")[0] not in swept]
-        resolve(composer.compose([*_plain(master.hydra.overrides.hydra), *fixed]), "")
-    if is_sweep(folder):
-        _require_same_jobs(folder, Plan.read(folder), plan)
-    plan.write(folder)
-    if plan.jobs:
-        _launch(folder, plan, [])
-    else:
-        _search(folder, plan, master, HydraContext(composer.loader, Callbacks(master)))
+        config = resolve(composer.compose([*_plain(master.hydra.overrides.hydra), *fixed]), "")
+        configs = [config] * (1 if {"env.id", "env.robot_name"} & {*swept} else master.hydra.sweeper.get("n_jobs", 1))
+    _refuse_shared_robots(master, configs)
+    return master, plan
 
 
-def resume(folder: Path, changes: Sequence[str]) -> None:
+def resume(folder: Path, changes: Sequence[str], trust: bool) -> None:
     prepare_hydra()
     plan = Plan.read(folder)
     require(plan.jobs, f"{folder} is not a grid sweep, so it cannot be resumed as a whole. Its jobs can, one by one.")
     require_writable(folder)
+    if not (plan.is_own or trust):
+        plan = harmless_plan(plan, folder)
     extended = replace(plan, jobs=[_extended(folder, planned, changes) for planned in plan.jobs or ()])
-    if extended != plan:
+    if extended != plan or (trust and not plan.is_own):
         extended.write(folder)
-    _launch(folder, extended, list(changes))
+    _launch(folder, extended, list(changes), trust)
+
+
+def _refuse_shared_robots(master: DictConfig, configs: list[Config]) -> None:
+    """The robot's lock would turn all jobs but one away, and only those on the same machine."""
+    at_once = min(len(configs), master.hydra.sweeper.get("max_batch_size") or len(configs))
+    if _launcher(master) == "BasicLauncher" or (
+        _launcher(master) == "JoblibLauncher" and _parallel_jobs(master, 2) == 1
+    ):
+        at_once = 1
+    robots = Counter(robot_name(config.env) for config in configs if config.env.simulator is False)
+    for name, count in robots.items():
+        require(
+            min(count, at_once) == 1,
+            f"{count} jobs would drive the robot {name} at the same time. Run them in turn, with hydra/launcher=basic, "
+            "or give each robot its own env.robot_name.",
+        )
 
 
 def _extended(folder: Path, planned: Job, changes: Sequence[str]) -> Job:
@@ -95,9 +128,15 @@ class Task:
     stop_file: Path
     changes: list[str] | None
     """What a resume changes in a planned job. None if a sweeper has just picked the job."""
+    trust: bool = False
 
     def __call__(self, composed: DictConfig) -> float:
-        hydra = HydraConfig.get()
+        # An env that calls `parse_args()` must not see the launcher's own arguments.
+        with command_line([]):
+            return self._run(composed)
+
+    def _run(self, composed: DictConfig) -> float:
+        hydra, config = HydraConfig.get(), None
         folder = RunFolder(hydra.runtime.output_dir)
         placement = job.Placement(str(folder.path.relative_to(self.sweep)), self.parallel_jobs, self.stop_file)
         if self.stop_file.exists() and self.changes is None:
@@ -108,7 +147,8 @@ class Task:
             config = _in_sweep(resolve(composed, str(folder.path)), self.sweep)
             if self.changes is not None and folder.has_run():
                 total = max(config.runner.total_steps, folder.read()[0].runner.total_steps)
-                summary = job.resume(folder, [f"runner.total_steps={total}", *self.changes], None, placement)
+                changes = [f"runner.total_steps={total}", *self.changes]
+                summary = job.resume(folder, changes, None, self.trust, placement)
             else:
                 config = job.changed(config, self.changes or [])
                 summary = job.start(config, None, job.with_preset(_plain(hydra.overrides.task), hydra), placement)
@@ -120,6 +160,8 @@ class Task:
         except Exception as error:
             message = f"{type(error).__name__}: {error}"
             details = message if isinstance(error, InputError | RunError) else traceback.format_exc()
+            if config:
+                message, details = (variables.concealed(text, config.env) for text in (message, details))
             print(f"[{placement.label}] failed: {details}", file=sys.stderr)
             # A job that failed before it began has not written a summary of its own.
             if folder.status() != "running" and folder.read_summary().get("status", "failed") == "failed":
@@ -207,7 +249,7 @@ def _search(folder: Path, plan: Plan, master: DictConfig, context: HydraContext)
             print(best.read_text(), end="")
 
 
-def _launch(folder: Path, plan: Plan, changes: list[str]) -> None:
+def _launch(folder: Path, plan: Plan, changes: list[str], trust: bool) -> None:
     assert plan.jobs is not None
     results: list[JobReturn] = []
     master = OmegaConf.create(plan.master)
@@ -224,7 +266,7 @@ def _launch(folder: Path, plan: Plan, changes: list[str]) -> None:
             at_once = usable_cores() if _launcher(master) == "LocalLauncher" else None
             size = min(len(waiting), at_once or len(waiting), master.hydra.sweeper.max_batch_size or len(waiting))
             batch, waiting = waiting[:size], waiting[size:]
-            task = Task(folder, _parallel_jobs(master, size), stop_file, changes)
+            task = Task(folder, _parallel_jobs(master, size), stop_file, changes, trust)
             launcher = Plugins.instance().instantiate_launcher(hydra_context=context, task_function=task, config=master)
             try:
                 results += launcher.launch([[f"hydra.sweep.subdir={name}"] for name in batch], initial_job_idx=0)

@@ -16,13 +16,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import xxhash
 from torch import Tensor
 
 from embodied_sac.files import publish, sync
 
 Program = Callable[[list[Tensor]], Sequence[Tensor]]
 
-SOURCE_PACKAGES = ("algorithms", "networks")
+LIBRARY, CHECKSUM = "update.so", "checksum"
 
 
 class CompileError(RuntimeError):
@@ -35,19 +36,16 @@ def has_compiler() -> bool:
 
 def cache_folder() -> Path:
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "embodied-sac"
-    return Path(os.environ.get("EMBODIED_SAC_CACHE") or default)
+    return Path(os.environ.get("EMBODIED_SAC_CACHE") or default).absolute()
 
 
-def compiled(program: Program, example: list[Tensor], identity: str, foreign: bool) -> Program:
-    """`identity` must differ between any two programs, or machines, that should not share a library. `foreign` code
-    can change unseen, so its graph is traced each time and counts too."""
-    # Tensors that are one object here, such as a critic and its first target, must be traced as two.
-    example = [tensor.clone(memory_format=torch.contiguous_format) for tensor in example]
+def compiled(program: Program, example: list[Tensor], identity: str) -> Program:
+    """`identity` must differ between any two programs, or machines, that should not share a library."""
     try:
         with warnings.catch_warnings(action="ignore"):
             if not example[0].is_cpu:
                 return kernels(program, example)
-            return _library(program, example, identity + (_fingerprint(program, example) if foreign else ""))
+            return _library(program, example, identity)
     except Exception as error:
         raise CompileError(str(error).strip().partition("\n")[0]) from error
 
@@ -63,26 +61,31 @@ def kernels(program: Program, example: list[Tensor]) -> Program:
 
 
 def _library(program: Program, example: list[Tensor], identity: str) -> Program:
-    key = hashlib.sha256(f"{identity} {torch.__version__} {[(t.shape, t.dtype) for t in example]}".encode())
-    for package in SOURCE_PACKAGES:
-        for source in sorted((Path(__file__).parents[1] / package).glob("*.py")):
-            key.update(source.read_bytes())
+    # This file holds the compiler's options.
+    key = hashlib.sha256(f"{identity} {torch.__version__}".encode() + Path(__file__).read_bytes())
     folder = cache_folder() / key.hexdigest()[:32]
-    if not folder.exists():
+    if not _is_sound(folder):
         folder.parent.mkdir(parents=True, exist_ok=True)
         # Of parallel jobs, one compiles and the others wait for it.
         with folder.with_suffix(".lock").open("ab") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            if not folder.exists():
+            if not _is_sound(folder):
+                shutil.rmtree(folder, ignore_errors=True)
                 _build(program, example, folder)
     runners: Any = torch._C._aoti
-    return runners.AOTIModelContainerRunnerCpu(str(folder / "update.so"), 1).run
+    return runners.AOTIModelContainerRunnerCpu(str(folder / LIBRARY), 1).run
 
 
-def _fingerprint(program: Program, example: list[Tensor]) -> str:
-    graph = _traced(program, example)
-    constants = [getattr(graph, str(node.target)) for node in graph.graph.nodes if node.op == "get_attr"]
-    return f"{graph.code} {[constant.tolist() for constant in constants]}"
+def _is_sound(folder: Path) -> bool:
+    """Loading a library that was cut short would crash the process."""
+    try:
+        return (folder / CHECKSUM).read_bytes() == _checksum(folder)
+    except OSError:
+        return False
+
+
+def _checksum(folder: Path) -> bytes:
+    return xxhash.xxh3_64_hexdigest((folder / LIBRARY).read_bytes()).encode()
 
 
 def _traced(program: Program, example: list[Tensor]) -> "torch.fx.GraphModule":
@@ -105,12 +108,13 @@ def _build(program: Program, example: list[Tensor], folder: Path) -> None:
         built = Path(scratch) / "built"
         built.mkdir()
         options = {
-            "aot_inductor.output_path": str(built / "update.so"),
+            "aot_inductor.output_path": str(built / LIBRARY),
             "aot_inductor.precompile_headers": False,
             "cpp_cache_precompile_headers": False,
         }
         with temporary_cache_dir(str(Path(scratch) / "inductor")):
             aot_compile(graph, tuple(example), options=options)
+        (built / CHECKSUM).write_bytes(_checksum(built))
         for path in built.iterdir():
             sync(path)
         publish(built, folder)

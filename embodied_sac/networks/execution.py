@@ -1,5 +1,6 @@
 """Running a pure update many times over: eagerly, or traced whole and compiled."""
 
+import warnings
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +14,7 @@ from embodied_sac.devices import moved
 from embodied_sac.machine import processor
 from embodied_sac.networks.compiler import Program, compiled
 from embodied_sac.networks.cuda_graph import recorded
+from embodied_sac.networks.operations import digest_of_operations
 
 Step = Callable[[Any, Any, Any], tuple[Any, dict[str, Tensor]]]
 """(state, inputs, variant) -> (next state, metrics). State and inputs are trees of tensors; nothing is changed in
@@ -36,7 +38,8 @@ class Backend:
 def has_native_bf16(device: str) -> bool:
     if device != "cpu":
         return torch.cuda.get_device_capability(device)[0] >= 8
-    return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    capabilities = torch.cpu.get_capabilities()
+    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
 
 
 def hardware(device: str) -> str:
@@ -48,11 +51,13 @@ def hardware(device: str) -> str:
 class Scan:
     """Applies a step to each row of its inputs in turn, carrying the state. On a GPU, all rows are one CUDA graph.
 
-    The step's `repr` must show everything that its graph depends on, unless it runs `foreign` code: a user's modules.
+    A `foreign` step runs a user's modules.
     """
 
     def __init__(self, step: Step, backend: Backend, foreign: bool = False) -> None:
         self._step, self._backend, self._foreign = step, backend, foreign
+        self.digests: dict[Hashable, str] = {}
+        """Of the operations of each variant that has been prepared."""
         self._metric_names: dict[Hashable, list[str]] = {}
         self._programs: dict[Hashable, Program] = {}
         self._sequences: dict[tuple[Hashable, ...], Program] = {}
@@ -66,11 +71,13 @@ class Scan:
             state_leaves, state_tree = pytree.tree_flatten(state)
             input_leaves, input_tree = pytree.tree_flatten(inputs)
             program = self._flat(variant, state_tree, input_tree)
+            example = [*state_leaves, *(leaf[0].to(backend.device) for leaf in input_leaves)]
+            # Tensors that are one object here, such as a critic and its first target, must be traced as two.
+            example = [tensor.clone(memory_format=torch.contiguous_format) for tensor in example]
+            # This call also finds the names of the metrics, which a library from the cache does not know.
+            self.digests[variant] = digest_of_operations(program, example)
             if backend.compile:
-                example = [*state_leaves, *(leaf[0].to(backend.device) for leaf in input_leaves)]
-                program(example)  # A library from the cache does not know the names of its metrics.
-                identity = f"{self._step} {variant} {backend} {hardware(backend.device)} {state_tree}"
-                program = compiled(program, example, identity, self._foreign)
+                program = compiled(program, example, f"{self.digests[variant]} {backend} {hardware(backend.device)}")
             self._programs[variant] = program
 
     def __call__(self, state: Any, inputs: Any, variants: Sequence[Hashable]) -> tuple[Any, dict[str, Tensor]]:
@@ -82,7 +89,7 @@ class Scan:
             sequence = partial(self._in_turn, key, len(leaves))
             # Foreign code that could not be compiled may wait for the device, which a recording cannot hold.
             can_record = leaves[0].is_cuda and (self._backend.compile or not self._foreign)
-            self._sequences[key] = recorded(sequence, tensors) if can_record else sequence
+            self._sequences[key] = _recorded_if_possible(sequence, tensors) if can_record else sequence
         outputs = self._sequences[key](tensors)
 
         series: dict[str, list[Tensor]] = {}
@@ -109,4 +116,14 @@ class Scan:
             self._metric_names[variant] = list(metrics)
             return [*state_tree.flatten_up_to(state), torch.stack(list(metrics.values())).detach()]
 
+        return program
+
+
+def _recorded_if_possible(program: Program, example: list[Tensor]) -> Program:
+    """A recording launches the same kernels, so a run without one is slower but has the same results."""
+    try:
+        return recorded(program, example)
+    except RuntimeError as error:
+        cause = str(error).strip().partition("\n")[0]
+        warnings.warn(f"The update runs without a CUDA graph, which could not be recorded: {cause}", stacklevel=1)
         return program

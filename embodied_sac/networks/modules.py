@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from embodied_sac.devices import cudnn_settings
 from embodied_sac.errors import InputError, in_a_line, require
 from embodied_sac.imports import imported
 from embodied_sac.networks.mlp import MLP, Tensors
@@ -31,10 +33,8 @@ class ModuleNetwork:
     ) -> None:
         self._spec, self._key, self._input_shape, self.members = dict(spec), key, input_shape, members
         self._module, size = self._build(0)
+        self._is_recurrent = any(isinstance(layer, nn.RNNBase) for layer in self._module.modules())
         self._head = MLP(size, (), outputs, "relu", members, last_bound=last_bound)
-
-    def __repr__(self) -> str:
-        return f"{self._spec} {self._input_shape} {self._head}"
 
     def initial(self, rng: np.random.Generator) -> tuple[Tensors, Tensors]:
         """Weights, with a leading dimension of `members`, and statistics."""
@@ -57,7 +57,9 @@ class ModuleNetwork:
         for member in range(len(weights["bias0"])):
             own = {name: weight[member] for name, weight in weights.items() if name.startswith(BODY)}
             tensors = {name.removeprefix(BODY): tensor for name, tensor in (own | statistics).items()}
-            bodies.append(torch.func.functional_call(self._module, tensors, (x,)).flatten(1))
+            # cuDNN cannot differentiate a recurrent layer that is in eval mode, and torch's own kernels can.
+            with cudnn_settings(enabled=False) if self._is_recurrent else nullcontext():
+                bodies.append(torch.func.functional_call(self._module, tensors, (x,)).flatten(1))
         return self._head(weights, {}, torch.stack(bodies))
 
     def training(

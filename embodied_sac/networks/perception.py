@@ -16,7 +16,7 @@ from embodied_sac.errors import require, suggest
 from embodied_sac.networks.conv import ConvEncoder, shifted
 from embodied_sac.networks.mlp import Tensors
 from embodied_sac.networks.modules import ModuleNetwork
-from embodied_sac.spaces import Part, Spaces
+from embodied_sac.spaces import SMALLEST_IMAGE, Part, Spaces
 
 FEATURE_LIMIT = 10.0
 ENCODER = "encoder/"
@@ -55,6 +55,18 @@ class Perception:
         plain = {name: part for name, part in parts.items() if name not in names}
         encoded = {name: parts[name] for name in names}
         return cls(plain, encoded, encoders, model.encoder_features, frames, model.random_shift)
+
+    def refuse_flattened_images(self) -> None:
+        """A stack of colour images has too many axes to count as an image, and would reach the networks flat."""
+        for name, part in self.plain.items():
+            require(
+                len(part.shape) < 4
+                or not Part(part.shape[-3:], part.dtype).is_image
+                or max(part.shape) < SMALLEST_IMAGE,
+                f"Observation {name!r} has the shape {list(part.shape)}, which is several images. To stack frames, use "
+                "env.frame_stack in place of FrameStackObservation. Give several cameras a part each, or name this "
+                "part in model.encoder_keys, with a model.encoder.",
+            )
 
     @property
     def vector_size(self) -> int:

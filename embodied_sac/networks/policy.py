@@ -21,6 +21,9 @@ class ActionUnits:
         self._shape = spaces.action_shape
         self._low, self._high = torch.tensor(spaces.action_low), torch.tensor(spaces.action_high)
         self._centre, self._radius = self._high / 2 + self._low / 2, self._high / 2 - self._low / 2
+        exact = torch.tensor([spaces.action_low, spaces.action_high], dtype=torch.float64)
+        self._float64_bounds = None if torch.equal(exact, exact.float().double()) else exact
+        """Set where no float32 lies between a dimension's bounds, as when both are 0.1."""
         self._choices = torch.arange(int(self._low), int(self._high) + 1) if spaces.discrete else None
         self.size = spaces.action_size if self._choices is None else len(self._choices)
 
@@ -29,6 +32,8 @@ class ActionUnits:
             return self._choices[action.argmax(-1)]
         # Rounding could otherwise step past a bound.
         action = (self._centre + self._radius * action).clamp(self._low, self._high)
+        if self._float64_bounds is not None:
+            action = action.double().clamp(self._float64_bounds[0], self._float64_bounds[1])
         return action.reshape(*action.shape[:-1], *self._shape)
 
     def from_env(self, action: Tensor) -> Tensor:

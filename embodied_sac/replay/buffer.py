@@ -12,11 +12,12 @@ import numpy as np
 from embodied_sac.errors import InputError
 from embodied_sac.replay.layout import TABLES, Block, Rows, as_trajectory, pack, row_types, select, spaces_of, unpack
 from embodied_sac.replay.mirror import Mirror
-from embodied_sac.replay.sampling import ACHIEVED, DESIRED, Hindsight, Sampler
+from embodied_sac.replay.sampling import Hindsight, Sampler
+from embodied_sac.replay.shard import unpin_settled
 from embodied_sac.replay.store import is_run, survey
 from embodied_sac.replay.table import Table
 from embodied_sac.replay.writer import Writer
-from embodied_sac.spaces import Spaces, named_parts
+from embodied_sac.spaces import ACHIEVED, DESIRED, Spaces, named_parts
 from embodied_sac.trajectory import Batch, Trajectory
 
 PIECE_BYTES = 4 << 20
@@ -61,6 +62,10 @@ class TrajectoryReplayBuffer:
         self.spaces = spaces
         self.retain_from: int | None = None
         """If set, the disk limit also spares the trajectories from this one on."""
+        self.keeps_takeovers = auto_save and not max_disk_bytes
+        """Whether takeovers are sampled after they have left the window."""
+        self._loaded, self._loaded_steps, self._round_transitions = range(0), np.zeros(0, np.int64), 1
+        """The loaded trajectories, and the number of each one's first step, counted back from the end of the last."""
         self._window_size, self._cache_size, self._cache_bytes = sample_window_size, cache_size, cache_bytes
         self._auto_save, self._max_disk_bytes = auto_save, max_disk_bytes
         self.device = device
@@ -84,7 +89,7 @@ class TrajectoryReplayBuffer:
         stop = self._newest["trajectories"].stop
         first = shards[0].span.start if shards else 0
         if not self._auto_save and self._window_size and stop > self._durable_stop("trajectories"):
-            first = max(first, stop - self._window_size)
+            first = max(first, self._window_start(stop))
         return range(first, stop)
 
     def __len__(self) -> int:
@@ -105,7 +110,20 @@ class TrajectoryReplayBuffer:
 
     def window(self, stop: int) -> range:
         """The trajectories that are sampled from when `stop` of them have been added."""
-        return range(max(self.span.start, stop - self._window_size if self._window_size else 0), stop)
+        return range(max(self.span.start, self._window_start(stop)), stop)
+
+    def count_as_rounds(self, stop: int, round_transitions: int) -> None:
+        """Say that the trajectories before `stop` were loaded, and that each later one has `round_transitions`.
+
+        Loaded trajectories may be far shorter than a round. They stay in the window until it is full in transitions.
+        """
+        with self._mutex:
+            if loaded := range(self.span.start, min(stop, self.span.stop)):
+                firsts = self._tables["trajectories"].gather(np.arange(loaded.start, loaded.stop), "first_step")
+                self._loaded, self._round_transitions = loaded, round_transitions
+                self._loaded_steps = firsts - self._first_step(loaded.stop)
+                self._map()
+                self._load_cache()
 
     def add(self, trajectory: Trajectory) -> None:
         """Append a trajectory; it is durable within 5 s. One that does not fit, or is not finite, is refused whole."""
@@ -201,7 +219,7 @@ class TrajectoryReplayBuffer:
 
     def takeovers(self, stop: int) -> np.ndarray:
         """The rows of the steps with `intervened` before the trajectory `stop`, also those that have left the window.
-        Where old data may be dropped, only the window's count."""
+        Without `keeps_takeovers`, only the window's count."""
         with self._mutex:
             rows = self._lasting_rows(stop)
             for first in range(max(self._searched, rows.start), rows.stop, ROWS_AT_ONCE):
@@ -259,8 +277,18 @@ class TrajectoryReplayBuffer:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _window_start(self, stop: int) -> int:
+        start = stop - self._window_size if self._window_size else 0
+        if self._loaded.start < start < self._loaded.stop <= stop:
+            room = (self._loaded.stop - start) * self._round_transitions
+            filling = max(0, int(self._loaded_steps.searchsorted(-room, side="right")) - 1)
+            return min(start, self._loaded.start + filling)
+        return start
+
     def _lasting_rows(self, stop: int) -> range:
-        first = self.window(stop).start if self._max_disk_bytes or not self._auto_save else self.span.start
+        # The shards that are mapped change only in this thread, unlike `span`.
+        first = self._shards[0].span.start if self._shards else 0
+        first = min(first, self.window(stop).start) if self.keeps_takeovers else self.window(stop).start
         return range(self._first_step(first), self._first_step(stop))
 
     def _sampler(self, rows: range) -> Sampler:
@@ -271,17 +299,22 @@ class TrajectoryReplayBuffer:
         if self.spaces:
             self.spaces.require_same(stored, "expected", str(self.path))
         self._create_tables(self.spaces or stored)
+        self._map()
         for name, table in self._tables.items():
-            table.map([shard.block[name] for shard in self._shards])
             table.cached_from = table.stop = self._durable_stop(name)
         self._newest = select(self._read, self._shards[-1].span[-1])
+        self._load_cache()
+
+    def _load_cache(self) -> None:
+        assert self._newest is not None
         for name, first in self._cache_from(self._newest).items():
-            self._tables[name].load([shard.block[name] for shard in self._shards], first)
+            if first < self._tables[name].cached_from:
+                self._tables[name].load(self._shards, first)
 
     def _create_tables(self, spaces: Spaces) -> None:
         self.spaces, self._types = spaces, row_types(spaces)
         budget_rows = self._cache_bytes // sum(row_type.itemsize for row_type in self._types.values())
-        self._tables = {name: Table(row_type, budget_rows) for name, row_type in self._types.items()}
+        self._tables = {name: Table(name, row_type, budget_rows) for name, row_type in self._types.items()}
 
     def _own_writer(self, spaces: Spaces) -> Writer:
         if self._writer is None:
@@ -294,11 +327,19 @@ class TrajectoryReplayBuffer:
     def _remap(self) -> None:
         if self._writer and self._writer.shards is not self._shards:
             self._shards = self._writer.shards
-            for name, table in self._tables.items():
-                table.map([shard.block[name] for shard in self._shards])
+            self._map()
+
+    def _map(self) -> None:
+        """Keep only the window's shards mapped, so that address space does not grow with the whole buffer."""
+        first = self._window_start(self._shards[-1].span.stop)
+        older = [shard for shard in self._shards if shard.span.stop <= first]
+        newer = [shard.pin() for shard in self._shards[len(older) :]]
+        unpin_settled(self._shards, first)
+        for table in self._tables.values():
+            table.map(older, newer)
 
     def _durable_stop(self, table: str) -> int:
-        return self._shards[-1].block[table].stop if self._shards else 0
+        return self._shards[-1].rows(table).stop if self._shards else 0
 
     def _cache_from(self, newest: Block) -> dict[str, int]:
         """The first row of each table to hold in memory: what the cache settings allow, and all that the disk lacks."""

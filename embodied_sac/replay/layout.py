@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from embodied_sac.errors import InputError
+from embodied_sac.resolution import ResolutionCheck
 from embodied_sac.spaces import Observation, Part, Spaces, named_parts
 from embodied_sac.trajectory import Trajectory
 
@@ -95,6 +96,11 @@ def pack(trajectory: Trajectory, types: dict[str, np.dtype], previous: Block | N
         steps[name] = getattr(trajectory, name)
     before = _observation_rows(trajectory.observation, shape, types["observations"], "observation")
     after = _observation_rows(trajectory.next_observation, shape, types["observations"], "next_observation")
+    firsts, seconds = named_parts(trajectory.observation), named_parts(trajectory.next_observation)
+    for name, part in firsts.items():
+        pair = (np.asarray(values).reshape(length * envs, -1) for values in (part, seconds[name]))
+        if flaw := ResolutionCheck().flaw(name, *pair):
+            raise InputError(f"the data has {flaw}.")
 
     stops = {name: previous[name].stop if previous else 0 for name in TABLES}
     next_episode = int(previous["trajectories"].array["next_episode"][-1]) if previous else 0

@@ -1,5 +1,7 @@
 """Describing, checking, salvaging and merging stored buffers, which are only read."""
 
+import math
+import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -8,7 +10,6 @@ from pathlib import Path
 from embodied_sac.errors import InputError
 from embodied_sac.files import LOCK, new_folder, readable_size
 from embodied_sac.replay.buffer import TrajectoryReplayBuffer
-from embodied_sac.replay.layout import select, unpack
 from embodied_sac.replay.shard import FORMAT_VERSION
 from embodied_sac.replay.store import Survey, find_buffer, survey
 from embodied_sac.spaces import Spaces
@@ -18,15 +19,18 @@ def info(path: Path) -> str:
     found = survey(find_buffer(path)).require_sound()
     lines = {"buffer": str(found.folder), "format version": str(FORMAT_VERSION), "holds": _contents(found)}
     if found.shards:
-        steps = [shard.block["steps"].array for shard in found.shards]
-        terminated = sum(int(rows["terminated"].sum()) for rows in steps)
-        ended = sum(int((rows["terminated"] | rows["truncated"]).sum()) for rows in steps)
-        mean = sum(rows["reward"].sum() for rows in steps) / sum(map(len, steps))
-        low, high = min(rows["reward"].min() for rows in steps), max(rows["reward"].max() for rows in steps)
+        count = terminated = ended = 0
+        total, low, high = 0.0, math.inf, -math.inf
+        for shard in found.shards:
+            steps = shard.block["steps"].array
+            count, total = count + len(steps), total + steps["reward"].sum()
+            terminated += int(steps["terminated"].sum())
+            ended += int((steps["terminated"] | steps["truncated"]).sum())
+            low, high = min(low, steps["reward"].min()), max(high, steps["reward"].max())
         lines |= {
             "trajectories": f"numbers {found.span[0]} to {found.span[-1]}",
             "episodes": f"{ended:,} ended ({terminated:,} terminated, {ended - terminated:,} truncated)",
-            "reward": f"mean {mean:.4g}, from {low:.4g} to {high:.4g}",
+            "reward": f"mean {total / count:.4g}, from {low:.4g} to {high:.4g}",
             "spaces": str(found.shards[-1].spaces),
         }
     return "\n".join(f"{name:<15} {value}" for name, value in lines.items())
@@ -73,7 +77,8 @@ def require_fitting(data: Survey, spaces: Spaces, whose: str, may_have_more: boo
             step = steps[outside.argmax()]
             raise InputError(
                 f"In {data.folder}, episode {step['episode']} has the action {step['action']} at step {step['step']}, "
-                f"outside the bounds of {whose}: {spaces}."
+                f"outside the bounds of {whose}: {spaces}. To clip such actions in a copy: embodied-sac buffer import "
+                f"{shlex.quote(str(data.folder))} NEW_BUFFER --env ID --clip-actions"
             )
         if flaw := spaces.flaw({name: observations.array[name] for name in spaces.observation}):
             row = observations.first + flaw[0]
@@ -99,12 +104,11 @@ def _copy(surveys: Sequence[Survey], destination: Path, spaces: Spaces) -> None:
         for found in surveys:
             offset = buffer.episodes_before(buffer.span.stop)
             for shard in found.shards:
-                for number in shard.span:
-                    trajectory = unpack(select(shard.read, number))
+                for trajectory in shard.trajectories():
                     buffer.add(replace(trajectory, episode=trajectory.episode + offset))
 
 
 def _contents(found: Survey) -> str:
-    transitions = sum(len(shard.block["steps"].array) for shard in found.shards)
+    transitions = sum(len(shard.rows("steps")) for shard in found.shards)
     size = readable_size(sum(shard.size for shard in found.shards))
     return f"{len(found.span):,} trajectories, {transitions:,} transitions, {len(found.shards):,} shards, {size}"

@@ -11,19 +11,23 @@ from embodied_sac.devices import moved
 from embodied_sac.replay.layout import opaque
 from embodied_sac.replay.mirror import Mirror
 from embodied_sac.replay.table import Table
+from embodied_sac.spaces import ACHIEVED, DESIRED
 from embodied_sac.trajectory import Batch
-
-ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 
 
 @dataclass(frozen=True)
 class Hindsight:
     """Hindsight Experience Replay (Andrychowicz et al. 2017): a share `ratio` of the transitions take as their goal
-    what their episode achieved at that step or a later one. `judge(achieved, desired)` gives rewards and terminations.
+    what their episode achieved at that step or a later one.
+
+    `judge(achieved, desired)` gives the reward and the termination of one env step, of which a transition has
+    `action_repeat`. With `keeps_penalties`, the part of a stored reward that `judge` does not explain stays.
     """
 
     ratio: float
     judge: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+    keeps_penalties: bool = False
+    action_repeat: int = 1
 
 
 @dataclass(frozen=True)
@@ -122,15 +126,38 @@ class Sampler:
         return self.observations.gather(self.steps.gather(future)["next_observation"], ACHIEVED)
 
     def _under_goals(self, rows: np.ndarray, goals: np.ndarray, hindsight: Hindsight) -> np.ndarray:
-        """A termination that the original goal does not explain, such as a fall, stands under any goal."""
-        achieved = self.observations.gather(rows["next_observation"], ACHIEVED)
-        rows["reward"], terminated = hindsight.judge(achieved, goals)
-        if (ended := rows["terminated"].copy()).any():
-            desired = self.observations.gather(rows["next_observation"][ended], DESIRED)
-            terminated[ended] |= ~hindsight.judge(achieved[ended], desired)[1]
-        rows["truncated"] |= ended & ~terminated
-        rows["terminated"] = terminated
+        """What the original goal does not explain, such as a fall and its penalty, stands under any goal."""
+        achieved, desired = (self.observations.gather(rows["next_observation"], name) for name in (ACHIEVED, DESIRED))
+        reward, terminated = hindsight.judge(achieved, goals)
+        original_reward, original_terminated = hindsight.judge(achieved, desired)
+        penalty = self._penalties(rows, original_reward, reward, hindsight) if hindsight.keeps_penalties else 0
+        ended = rows["terminated"].copy()
+        rows["reward"] = hindsight.action_repeat * reward + penalty
+        rows["terminated"] = terminated | (ended & ~original_terminated)
+        rows["truncated"] |= ended & ~rows["terminated"]
         return rows
+
+    def _penalties(
+        self, rows: np.ndarray, last: np.ndarray, relabelled: np.ndarray, hindsight: Hindsight
+    ) -> np.ndarray:
+        """Return how far each stored reward lies outside of the range that its own goal explains. `last` is that
+        goal's reward at the end of the transition."""
+        achieved, desired = (self.observations.gather(rows["next_observation"], name) for name in (ACHIEVED, DESIRED))
+        explained, repeat = [hindsight.action_repeat * last], hindsight.action_repeat
+        earlier_goal = self.observations.gather(rows["observation"], DESIRED)
+        if not np.array_equal(earlier_goal, desired):
+            # An env that shows its next goal at once has paid for the goal before it.
+            explained.append(repeat * hindsight.judge(achieved, earlier_goal)[0])
+        if repeat > 1:
+            # The env steps inside a transition are not stored. A dense reward there lies between those at its two
+            # ends, and a sparse one has either of its two values. An episode's last transition may have only one step.
+            first = hindsight.judge(self.observations.gather(rows["observation"], ACHIEVED), earlier_goal)[0]
+            values = np.unique([first, last, relabelled])
+            explained += [last + (repeat - 1) * inner for inner in (values if len(values) <= 2 else [first])]
+            explained.append(np.where(rows["terminated"] | rows["truncated"], last, repeat * last))
+        nearest = rows["reward"].clip(np.min(explained, 0), np.max(explained, 0))
+        # Stored goals are rounded to float32.
+        return np.where(np.isclose(rows["reward"], nearest, rtol=1e-5, atol=1e-6), 0, rows["reward"] - nearest)
 
     def _earlier(self, numbers: np.ndarray, count: int, own: bool) -> np.ndarray:
         """The rows `[..., count]` of the observations before each step's, oldest first, and up to its `own` if asked.

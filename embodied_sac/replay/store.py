@@ -1,5 +1,6 @@
 """Reading a buffer's folder: which shards make it up, and what is damaged or missing."""
 
+import errno
 import json
 import os
 import shlex
@@ -9,7 +10,15 @@ from pathlib import Path
 
 from embodied_sac.errors import InputError, require_format
 from embodied_sac.files import PARTIAL, publish, sync, write_atomically
-from embodied_sac.replay.shard import FORMAT_VERSION, DamagedShard, Shard, open_shard, span_in_name
+from embodied_sac.replay.shard import (
+    FORMAT_VERSION,
+    DamagedShard,
+    Shard,
+    VanishedShard,
+    open_shard,
+    span_in_name,
+    unpin_settled,
+)
 
 MANIFEST = "manifest.json"
 
@@ -38,6 +47,12 @@ def damage_report(folder: Path, problems: list[str]) -> str:
         f"  embodied-sac buffer salvage {shlex.quote(str(folder))} NEW_BUFFER",
         "  embodied-sac train ... algorithm.replay_buffer.load_path=NEW_BUFFER [runner.init_from=OLD_RUN]",
     ]
+    if len(problems) == 1 and (spans := shard_names(folder).values()):
+        stop = max(span.stop for span in spans)
+        if problems[0].startswith(f"missing: the shards with trajectories {stop}-") and (folder / MANIFEST).exists():
+            advice.append(
+                f"If this is a copy of a run that was going on, delete its {MANIFEST} to use what was copied."
+            )
     if not shard_names(folder):
         advice = [
             "Put the files back from a copy, or start a new run: embodied-sac train ... [runner.init_from=OLD_RUN]"
@@ -102,10 +117,13 @@ def _survey(folder: Path, names: dict[str, range], opened: dict[str, Shard]) -> 
         try:
             if name not in opened:
                 opened[name] = open_shard(folder / name)
-        except (DamagedShard, OSError) as error:
+        except (DamagedShard, VanishedShard, OSError) as error:
+            if getattr(error, "errno", None) in (errno.ENOMEM, errno.EMFILE, errno.ENFILE):
+                raise
             damaged.append((span, f"damaged: {name}: {error}"))
             continue
         found.shards.append(opened[name])
+        unpin_settled(found.shards, span.start)
         gaps.append(range(position, span.start))
         position = span.stop
     gaps.append(range(position, max([promised.stop, *(span.stop for span in names.values())])))

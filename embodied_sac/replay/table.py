@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from embodied_sac.replay.layout import Rows, opaque
+from embodied_sac.replay.shard import Shard
 
 
 class MappedRows:
@@ -34,9 +35,12 @@ class MappedRows:
             for field in (None, *(lowest.dtype.names or ()))
         }
 
-    def gather(self, numbers: np.ndarray, lowest: int, field: str | None) -> np.ndarray:
-        if lowest < self._runs[0].first:
-            raise IndexError(f"row {lowest} is no longer stored")
+    @property
+    def first(self) -> int:
+        return self._runs[0].first
+
+    def gather(self, numbers: np.ndarray, field: str | None) -> np.ndarray:
+        """No number may be below `first`."""
         # A number past the last run raises an IndexError in `take`.
         origins = self._origins.take(self._stops.searchsorted(numbers, side="right"))
         return self._memory[field][origins + numbers * self._row_size]
@@ -45,26 +49,30 @@ class MappedRows:
 class Table:
     """An append-only table. Rows `cached_from` to `stop` are in the ring, each at its number modulo the ring's size."""
 
-    def __init__(self, row_type: np.dtype, budget_rows: int) -> None:
+    def __init__(self, name: str, row_type: np.dtype, budget_rows: int) -> None:
+        self._name = name
         self.cached_from = self.stop = 0
         self.budget_rows = budget_rows
         self.row_type = row_type
         self._ring = opaque(np.empty(0, row_type))
         self._mapped: MappedRows | None = None
+        self._older: Sequence[Shard] = ()
 
     @property
     def capacity(self) -> int:
         return len(self._ring)
 
-    def map(self, runs: Sequence[Rows]) -> None:
-        self._mapped = MappedRows(runs)
+    def map(self, older: Sequence[Shard], newer: Sequence[Shard]) -> None:
+        """The `newer` shards stay mapped. One of the `older` is mapped only for the moment in which it is read."""
+        self._older, self._mapped = older, MappedRows([shard.block[self._name] for shard in newer])
 
-    def load(self, runs: Sequence[Rows], cache_from: int) -> None:
+    def load(self, shards: Sequence[Shard], cache_from: int) -> None:
         """Start from stored rows."""
         self.cached_from = self.stop = cache_from
-        self._reserve(runs[-1].stop - cache_from)
-        for run in runs:
-            self.append(run, cache_from)
+        self._reserve(shards[-1].rows(self._name).stop - cache_from)
+        for shard in shards:
+            if shard.rows(self._name).stop > cache_from:
+                self.append(shard.block[self._name], cache_from)
 
     def append(self, rows: Rows, cache_from: int) -> None:
         """Add those of `rows` that are new, and let go of what lies before `cache_from`."""
@@ -81,9 +89,8 @@ class Table:
         if lowest >= self.cached_from:
             found = self._from_ring(numbers, field)
         else:
-            assert self._mapped is not None
             cached = numbers >= self.cached_from
-            found = self._mapped.gather(np.where(cached, lowest, numbers), lowest, field)
+            found = self._from_shards(np.where(cached, lowest, numbers), lowest, field)
             if cached.any():
                 found[cached] = self._from_ring(numbers[cached], field)
         return found.view(self.row_type if field is None else _only(self.row_type, field))[field or ...]
@@ -91,6 +98,19 @@ class Table:
     def fields(self, numbers: np.ndarray) -> dict[str, Tensor]:
         """The same rows as a tensor for each field."""
         return {name: torch.from_numpy(self.gather(numbers, name)) for name in self.row_type.names or ()}
+
+    def _from_shards(self, numbers: np.ndarray, lowest: int, field: str | None) -> np.ndarray:
+        assert self._mapped is not None
+        if lowest >= self._mapped.first:
+            return self._mapped.gather(numbers, field)
+        if not self._older or lowest < self._older[0].rows(self._name).start:
+            raise IndexError(f"row {lowest} is no longer stored")
+        found = self._mapped.gather(np.maximum(numbers, self._mapped.first), field)
+        places = np.searchsorted([shard.rows(self._name).stop for shard in self._older], numbers, side="right")
+        for place in np.unique(places[numbers < self._mapped.first]):
+            first, rows = self._older[place].block[self._name]
+            found[places == place] = _column(rows, field)[numbers[places == place] - first]
+        return found
 
     def _from_ring(self, numbers: np.ndarray, field: str | None) -> np.ndarray:
         column, places = _column(self._ring.view(self.row_type), field), numbers % len(self._ring)

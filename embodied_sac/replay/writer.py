@@ -4,17 +4,16 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from embodied_sac.errors import InputError
+from embodied_sac.errors import InputError, RunError
 from embodied_sac.files import PARTIAL, lock
 from embodied_sac.replay.layout import Block, join
-from embodied_sac.replay.shard import Shard, write_shard
+from embodied_sac.replay.shard import MERGED_BYTES, Shard, write_shard
 from embodied_sac.replay.store import shard_names, write_manifest
 from embodied_sac.spaces import Spaces
 
 FLUSH_SECONDS = 2.0
 FLUSH_BYTES = 4 << 20
 WAITING_BYTES = 16 << 20
-MERGED_BYTES = 64 << 20
 MERGE_GROWTH = 4
 
 
@@ -28,7 +27,10 @@ class Writer:
         self._waiting: list[Block] = []
         self._waiting_bytes = 0
         self._hurry = self._closing = False
-        self._error: Exception | None = None
+        self._error: BaseException | None = None
+        """Of the latest write, which `flush` tries again."""
+        self._failure: BaseException | None = None
+        """Of a merge or a drop. What is queued is still written, but nothing more is taken."""
         self._changed = threading.Condition()
         self._lock = lock(folder)
         self._remove_leftovers()
@@ -39,7 +41,7 @@ class Writer:
         """Queue a block. Waits if the disk has fallen behind, and raises the error of a failed write."""
         with self._changed:
             self._changed.wait_for(lambda: self._waiting_bytes < WAITING_BYTES or self._error)
-            self._raise_error()
+            _raise(self._error or self._failure)
             self._waiting.append(block)
             self._waiting_bytes += _size(block)
             if self._waiting_bytes >= FLUSH_BYTES:
@@ -51,7 +53,7 @@ class Writer:
             self._error, self._hurry = None, True
             self._changed.notify_all()
             self._changed.wait_for(lambda: not self._waiting or self._error)
-            self._raise_error()
+            _raise(self._error)
 
     def close(self) -> None:
         try:
@@ -62,10 +64,7 @@ class Writer:
                 self._changed.notify_all()
             self._thread.join()
             self._lock.close()
-
-    def _raise_error(self) -> None:
-        if self._error:
-            raise self._error
+        _raise(self._failure)
 
     def _work(self) -> None:
         def due() -> bool:
@@ -77,20 +76,28 @@ class Writer:
                 blocks, closing, self._hurry = list(self._waiting), self._closing, False
             if blocks and not closing:
                 self._store(blocks)
-            # Housekeeping that fails loses nothing, and its turn comes again.
+            if not self._failure:
+                self._tidy()
+            if closing:
+                return
+
+    def _tidy(self) -> None:
+        try:
+            # A disk that is full for a merge loses nothing, and the merge's turn comes again.
             with suppress(OSError):
                 self._drop()
                 self._merge()
-            if closing:
-                return
+        except BaseException as error:
+            self._failure = error.with_traceback(None)
 
     def _store(self, blocks: list[Block]) -> None:
         error = None
         try:
             shards = (*self.shards, write_shard(self._folder, join(blocks), self._spaces))
             self._record(shards)
-        except Exception as caught:
-            error = caught
+        except BaseException as caught:
+            # The traceback would keep the shard's bytes alive.
+            error = caught.with_traceback(None)
         with self._changed:
             self._error = error
             if error is None:
@@ -116,7 +123,7 @@ class Writer:
             kept, merged = self.shards[:-count], self.shards[-count:]
             self.shards = (*kept, write_shard(self._folder, join([shard.block for shard in merged]), self._spaces))
             for shard in merged:
-                shard.path.unlink()
+                shard.delete()
 
     def _drop(self) -> None:
         while (
@@ -127,7 +134,7 @@ class Writer:
         ):
             oldest = self.shards[0]
             self._record(self.shards[1:])
-            oldest.path.unlink()
+            oldest.delete()
 
     def _remove_leftovers(self) -> None:
         """Clear away what a killed writer left: half-written files, and shards that were merged or dropped."""
@@ -141,6 +148,13 @@ class Writer:
             (self._folder / name).unlink()
         for path in self._folder.glob(f"*.h5{PARTIAL}"):
             path.unlink()
+
+
+def _raise(error: BaseException | None) -> None:
+    if isinstance(error, OSError | MemoryError):
+        raise error
+    if error:
+        raise RunError(f"Writing the buffer failed: {type(error).__name__}: {error}") from error
 
 
 def _size(block: Block) -> int:

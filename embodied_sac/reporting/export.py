@@ -41,8 +41,8 @@ class _Module(torch.nn.Module):
         return self._actor.forward(dict(zip(self._actor.spaces.observation, parts, strict=True)))
 
 
-def export(folder: RunFolder, out: Path, which: Literal["final", "best"]) -> str:
-    (config, record), actor = folder.read(), load_policy(folder, which).actor
+def export(folder: RunFolder, out: Path, which: Literal["final", "best"], trust: bool) -> str:
+    (config, record), actor = folder.read(), load_policy(folder, which, trust).actor
     prepare_output(out, SUFFIXES)
     beside, is_onnx = out.with_suffix(".json"), out.suffix.lower() == ".onnx"
     source = {"run_id": record.run_id, "env_steps": chosen_checkpoint(folder, which).env_steps}

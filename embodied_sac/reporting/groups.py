@@ -16,12 +16,16 @@ POINTS = 100
 RECENT_EPISODES = 10
 WITHOUT_EFFECT = (
     *("seed", "run_dir", "device", "precision", "compile", "threads", "logger", "env.hints", "algorithm.hints"),
+    *("env.resets_fully", "env.robot_name"),
     *("env.processes", "collector.address", "collector.cpus_per_worker", "collector.start_seconds"),
     *(f"runner.{key}" for key in ("eval_interval", "log_interval", "checkpoint_seconds", "video")),
     *(f"algorithm.replay_buffer.{key}" for key in ("enable_cache", "cache_size", "cache_bytes", "max_disk_bytes")),
 )
 """On what a run learns. The precision counts as it was chosen, and not as it was asked for."""
-OF_THE_TASK = ("env.kwargs", "env.eval_kwargs", "env.max_episode_steps", "env.wrappers", "env.ignore_terminations")
+OF_THE_TASK = (
+    *("env.kwargs", "env.eval_kwargs", "env.max_episode_steps", "env.wrappers", "env.ignore_terminations"),
+    *("make_env", "variables"),
+)
 """Returns under other values of these do not compare."""
 
 
@@ -110,7 +114,8 @@ def _circumstances(run: Run) -> dict[str, Any]:
 def _settings(run: Run) -> dict[str, Any]:
     spaces = {} if run.config.env.id else {"spaces": str(Spaces.from_plain(run.record.spaces))}
     settings = {key: value for key, value in flatten(run.config.to_plain()).items() if _has_effect(key)}
-    return settings | _circumstances(run) | spaces
+    digests = {"make_env": run.record.make_env, "variables": run.record.variables and run.record.variables[:12]}
+    return settings | _circumstances(run) | spaces | digests
 
 
 def _varying(each: Sequence[Mapping[str, Any]]) -> list[str]:

@@ -89,6 +89,7 @@ def _of_run(run: Run) -> Content:
         progress and not evaluations
     )
     notes += ["It was not resumed exactly, and may have changed precision or versions."] * (not run.record.exact)
+    notes += run.notes
     metrics = figures.series(tables)
     curves = [[name, x, y] for name in sorted(metrics) for x, y in zip(*metrics[name], strict=True)]
     method = (
@@ -103,6 +104,7 @@ def _of_run(run: Run) -> Content:
 
 def _of_many(runs: list[Run], unread: list[str]) -> Content:
     groups, notes = compare(runs)
+    notes += [note for run in runs for note in run.notes]
     table: list[list[Any]] = [
         ["task", "rank", "group", "seeds", "steps", "return", "low", "high", "success", "seconds", "flags"]
     ]

@@ -4,7 +4,8 @@ import json
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +29,7 @@ class Run:
     config: Config
     record: Record
     status: str
+    gaps: list[str] = field(default_factory=list)
 
     @property
     def task(self) -> str:
@@ -41,10 +43,18 @@ class Run:
     def tables(self, *keys: str) -> list[Table]:
         """For each key, the rows that have it, as columns. A row that lacks a column has NaN there."""
         content = self.folder.metrics.read_bytes() if self.folder.metrics.exists() else b""
-        try:
-            return [_table(content, key) for key in keys]
-        except (ValueError, TypeError) as error:
-            raise InputError(f"{self.folder.metrics} is damaged: {error}") from error
+        # A running run may be in the middle of its last line.
+        content = content[: max(content.rfind(b"\n"), content.rfind(b"\0")) + 1]
+        if b"\0" not in content:
+            with suppress(ValueError, TypeError, KeyError):
+                return [_table(content, key) for key in keys]
+        content, self.gaps[:] = _sound_lines(content)
+        return [_table(content, key) for key in keys]
+
+    @property
+    def notes(self) -> list[str]:
+        """Name the damaged stretches that `tables` has passed over."""
+        return [f"The metrics.jsonl of {self.name} is damaged {gap}, and those rows are left out." for gap in self.gaps]
 
 
 def find_runs(folders: Sequence[Path]) -> tuple[list[Run], list[str]]:
@@ -84,10 +94,26 @@ def _walk(folder: Path) -> Iterator[Path]:
                 yield from _walk(child)
 
 
+def _sound_lines(content: bytes) -> tuple[bytes, list[str]]:
+    """Return the lines that are rows of numbers, and words for each stretch of lines that are not."""
+    sound, gaps, steps, gap_began = [], [], 0, None
+    # A power cut leaves zeros, and the first whole row after them may follow on the same line.
+    for line in re.sub(rb"\0+", b"\n?\n", content).split(b"\n"):
+        try:
+            row = json.loads(line)
+            steps, _ = int(row["env_steps"]), sum(row.values())
+        except (ValueError, TypeError, KeyError, OverflowError):
+            gap_began = steps if gap_began is None and line.strip() else gap_began
+            continue
+        if gap_began is not None:
+            gaps.append(f"between steps {gap_began:,} and {steps:,}")
+        sound.append(line + b"\n")
+        gap_began = None
+    return b"".join(sound), gaps + [f"after step {steps:,}"] * (gap_began is not None)
+
+
 def _table(content: bytes, key: str) -> Table:
-    # A running run may be in the middle of its last line.
-    whole = content.rfind(b"\n") + 1
-    places = [match.start() for match in re.compile(re.escape(f'"{key}":').encode()).finditer(content, 0, whole)]
+    places = [match.start() for match in re.compile(re.escape(f'"{key}":').encode()).finditer(content)]
     chosen: Sequence[int] = range(len(places))
     if len(places) > MOST_ROWS:
         # An even spacing could keep time with the rounds.

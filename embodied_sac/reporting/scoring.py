@@ -17,6 +17,7 @@ from embodied_sac.errors import require
 from embodied_sac.reporting.statistics import t_interval, wilson_interval
 from embodied_sac.training.folder import RunFolder
 from embodied_sac.training.policy import load_policy
+from embodied_sac.training.trust import read_trusted
 
 USUAL_EPISODES = 10
 
@@ -53,8 +54,9 @@ def evaluate(
     video: Path | None,
     seed: int | None,
     make_env: MakeEnv | None,
+    trust: bool,
 ) -> Evaluation:
-    config, record = folder.read()
+    config = read_trusted(folder, "play", trust)
     episodes = (config.runner.eval_episodes or USUAL_EPISODES) if episodes is None else episodes
     require(episodes >= 1, f"The number of episodes is {episodes}, but must be 1 or more.")
     require(seed is None or seed >= 0, f"The seed is {seed}, but must be 0 or more.")
@@ -64,18 +66,15 @@ def evaluate(
     config = replace(
         config, seed=config.seed if seed is None else seed, runner=replace(config.runner, eval_episodes=episodes)
     )
-    actor = load_policy(folder, which).actor
+    folder.require_robot_free()
+    actor = load_policy(folder, which, trust).actor
     if video:
         files.prepare_output(video, (".mp4", ".gif"))
         prepare_filming(video.suffix)
     with ExitStack() as stack:
-        if not record.simulator:
-            # A robot that the run is driving must not be opened again.
-            stack.enter_context(files.lock(folder.path))
-        opener = Opener(replace(config.env, processes=0) if video else config.env, make_env)
-        fleet = stack.enter_context(
-            closing(evaluation_fleet(opener, config, record.simulator, bool(config.env.batched)))
-        )
+        opener = Opener(config.env, make_env)
+        opener = opener.without_subprocesses() if video or config.env.num_envs == 1 else opener
+        fleet = stack.enter_context(closing(evaluation_fleet(opener, config, bool(config.env.batched))))
         actor.spaces.require_same(fleet.facts.spaces, "the run", "the env")
         watching: list[Callable[[np.ndarray], None]] = []
         if video:

@@ -1,5 +1,7 @@
 """Deciding `device`, `precision`, `compile` and `threads`."""
 
+import warnings
+
 import torch
 
 from embodied_sac.config.schema import Config
@@ -20,10 +22,15 @@ def choose_backend(config: Config, earlier: Backend | None, parallel_jobs: int) 
     if config.algorithm.loss_type == "evolution" or (is_light and config.device == "auto"):
         device = "cpu"
     elif config.device == "auto":
-        device = earlier.device if earlier and _has_device(earlier.device) else "cuda" if _has_device("cuda") else "cpu"
+        device = earlier.device if earlier and not _problem(earlier.device) else "cuda"
+        if problem := _problem(device):
+            device = "cpu"
+            if _usable_gpus():
+                warnings.warn(f"The run uses the CPU, because {problem}.", stacklevel=1)
     else:
         device = config.device
-        require(_has_device(device), f"device is {device}, but torch sees {_usable_gpus()} usable CUDA devices.")
+        problem = _problem(device)
+        require(not problem, f"device is {device}, but {problem}.")
 
     precision: str = config.precision
     if config.algorithm.loss_type == "evolution" or (is_light and precision == "auto"):
@@ -57,8 +64,18 @@ def choose_backend(config: Config, earlier: Backend | None, parallel_jobs: int) 
     return Backend(device, precision, compiled, threads), reason
 
 
-def _has_device(device: str) -> bool:
-    return device == "cpu" or int(device.partition(":")[2] or 0) < _usable_gpus()
+def _problem(device: str) -> str | None:
+    """Say why the device cannot be used. torch counts a GPU even if it has no kernels for it, so one is tried."""
+    if device == "cpu":
+        return None
+    if int(device.partition(":")[2] or 0) >= _usable_gpus():
+        return f"torch sees {_usable_gpus()} usable CUDA devices"
+    try:
+        ones = torch.ones(2, 2, device=device)
+        (ones @ ones).sum().item()
+    except (RuntimeError, AssertionError) as error:
+        return f"this torch cannot compute on the GPU ({str(error).strip().splitlines()[0]})"
+    return None
 
 
 def _usable_gpus() -> int:

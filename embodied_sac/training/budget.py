@@ -1,12 +1,17 @@
 """What the config's counts come to in transitions and bytes, and the settings that those figures rule out."""
 
 import math
+import shutil
+from pathlib import Path
 
 from embodied_sac.config.schema import Config
-from embodied_sac.errors import require
+from embodied_sac.errors import InputError, require
 from embodied_sac.files import readable_size
 from embodied_sac.replay.layout import row_types
 from embodied_sac.spaces import Spaces
+
+DISK_SHARE = 0.85
+"""Suggested settings fill this much of the room that there is."""
 
 
 def require_room(config: Config, spaces: Spaces) -> None:
@@ -26,6 +31,38 @@ def require_room(config: Config, spaces: Spaces) -> None:
         replay.max_disk_bytes is None or size <= replay.max_disk_bytes,
         f"{key}.max_disk_bytes is {replay.max_disk_bytes}, but {needs}. Raise it, or lower sample_window_size.",
     )
+
+
+def require_disk(config: Config, spaces: Spaces, stored_rounds: int) -> None:
+    """Refuse a run that would fill its disk. It has stored `stored_rounds` of its own already."""
+    if not (config.off_policy and (replay := config.off_policy.replay_buffer).auto_save):
+        return
+    folder, each, key = Path(config.run_dir), _trajectory_bytes(config, spaces), "algorithm.replay_buffer"
+    free = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
+    used = sum(path.stat().st_size for path in folder.glob("buffer/*.h5"))
+    needed = (_rounds(config) - stored_rounds) * each
+    if min(needed, (replay.max_disk_bytes or math.inf) - used) <= free:
+        return
+    limit = float(f"{DISK_SHARE * (free + used):.2g}")
+    window = min(replay.sample_window_size or math.inf, max(1, int(DISK_SHARE * limit / each)))
+    settings = f"{key}.max_disk_bytes={limit:.0f}"
+    settings += f" {key}.sample_window_size={window}" * (window != replay.sample_window_size)
+    steps = (stored_rounds + int(DISK_SHARE * free / each)) * config.env.round_steps
+    raise InputError(
+        f"The run would store {readable_size(needed)} more, and the disk of {folder} has {readable_size(free)} free. "
+        f"Either of these fits:\n  {settings}\n  runner.total_steps={max(1, steps)}"
+    )
+
+
+def rounds_within_limit(config: Config, spaces: Spaces) -> tuple[float, float]:
+    """Return how many rounds fit the disk limit, and the most that may pass between two checkpoints.
+
+    The limit spares what the older checkpoint needs, which is its window and up to two such stretches.
+    """
+    if not (config.off_policy and (limit := (replay := config.off_policy.replay_buffer).max_disk_bytes)):
+        return math.inf, math.inf
+    fitting = limit / _trajectory_bytes(config, spaces)
+    return fitting, max((fitting - replay.sample_window_size) / 4, fitting / 32)
 
 
 def describe(config: Config, spaces: Spaces) -> list[str]:
@@ -62,6 +99,8 @@ def surprises(config: Config, loaded: int) -> list[str]:
     replay, key, lines = config.off_policy.replay_buffer, "algorithm.replay_buffer", []
     if loaded + _rounds(config) < replay.min_buffer_size:
         lines.append(f"This run only collects: it ends before {key}.min_buffer_size is reached.")
+    if not replay.auto_save:
+        lines.append(f"{key}.auto_save is false, so a stop costs the whole buffer. Say true to resume exactly.")
     wanted = min(config.env.hints.replay_steps, config.runner.total_steps // config.env.action_repeat)
     if 0 < replay.sample_window_size * config.env.round_transitions < wanted:
         lines.append(f"{key}.sample_window_size is below the {wanted:,} transitions that this task's preset keeps.")

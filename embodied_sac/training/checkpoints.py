@@ -1,10 +1,12 @@
 """The state of a run between two rounds, and the files that hold it."""
 
 import io
+import math
 import pickle
 import zipfile
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +37,6 @@ class Checkpoint:
     recent_returns: list[float] = field(default_factory=list)
     evaluation: dict[str, float] = field(default_factory=dict)
     evaluated_at: int | None = None
-    best_return: float | None = None
     metrics_bytes: int = 0
     wall_seconds: float = 0.0
     eval_seconds: float = 0.0
@@ -71,7 +72,10 @@ def read_checkpoint(path: Path) -> Checkpoint:
         raise DamagedCheckpoint(f"{path} is missing or damaged ({error}).") from error
     require_format(version, FORMAT_VERSION, path)
     trail = tuple(Trajectory(**columns).map(torch.Tensor.numpy) for columns in plain["trail"])
-    return Checkpoint(**plain | {"episodes": Episodes(**plain["episodes"]), "trail": trail})
+    # Release 0.1.0 wrote `best_return`, and did not write `previous_began_in`.
+    plain.pop("best_return", None)
+    episodes = Episodes(**{"previous_began_in": [-1] * len(plain["episodes"]["number"])} | plain["episodes"])
+    return Checkpoint(**plain | {"episodes": episodes, "trail": trail})
 
 
 class Checkpoints:
@@ -80,14 +84,43 @@ class Checkpoints:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self.best = folder / "best.pt"
+        self._best_return: float | None = None
+        self._ahead: list[Path] = []
 
-    def newest_sound(self, warn: Callable[[str], None]) -> Checkpoint | None:
+    def newest_sound(self, warn: Callable[[str], None], stored: int | None = None) -> Checkpoint | None:
+        """With `stored`, pass over a checkpoint that covers more trajectories than that, as in a run that was copied
+        while it trained."""
         for _, path in sorted(self._by_step().items(), reverse=True):
             try:
-                return read_checkpoint(path)
+                checkpoint = read_checkpoint(path)
             except DamagedCheckpoint as error:
                 warn(f"{error} Falling back to what came before it.")
+                continue
+            if stored is None or checkpoint.trajectories <= stored:
+                return checkpoint
+            warn(f"{path} is newer than the buffer. Falling back to what came before it.")
+            self._ahead.append(path)
         return None
+
+    def set_aside_those_ahead(self) -> None:
+        """Keep the checkpoints that `newest_sound` passed over, under names that no resume takes."""
+        while self._ahead:
+            path = self._ahead.pop()
+            path.replace(path.with_name(f"ahead-{path.name}"))
+
+    def stored_best(self) -> Checkpoint | None:
+        with suppress(DamagedCheckpoint):
+            return read_checkpoint(self.best)
+        return None
+
+    def keep_if_best(self, checkpoint: Checkpoint) -> None:
+        """Compare with the file, which after a kill may be better than any evaluation that the run remembers."""
+        if self._best_return is None:
+            best = self.stored_best()
+            self._best_return = best.evaluation["return"] if best else -math.inf
+        if checkpoint.evaluation["return"] > self._best_return:
+            write_checkpoint(self.best, replace(checkpoint, trail=()))
+            self._best_return = checkpoint.evaluation["return"]
 
     def save(self, checkpoint: Checkpoint, previous: Checkpoint | None) -> None:
         """Afterwards only these two are left."""

@@ -22,12 +22,14 @@ class Display:
             tqdm.write("\n".join(self._prefix + line for line in text.splitlines()), sys.stdout)
             sys.stdout.flush()
 
-    def progress(self, steps: int, total: int, speed: float | None, returns: dict[str, float | None]) -> None:
+    def progress(
+        self, steps: int, total: int, speed: float | None, returns: dict[str, float | None], unit: str = "steps"
+    ) -> None:
         now, steps = time.monotonic(), min(steps, total)
         if now - self._shown_at < (0.2 if self._wants_bar else LINE_SECONDS) and steps < total:
             return
         self._shown_at = now
-        facts = [f"{steps:,}/{total:,} steps"]
+        facts = [f"{steps:,}/{total:,} {unit}"]
         if speed:
             facts += [f"{speed:,.0f} steps/s", f"{tqdm.format_interval((total - steps) / speed)} left"]
         facts += [f"{name} {value:,.1f}" for name, value in returns.items() if value is not None]
@@ -43,3 +45,4 @@ class Display:
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
+            self._bar = None

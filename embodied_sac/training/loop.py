@@ -16,11 +16,14 @@ from embodied_sac.algorithms.learner import Learner, State, read_back
 from embodied_sac.collection.episodes import Ended
 from embodied_sac.collection.evaluation import Played
 from embodied_sac.config.schema import Config
+from embodied_sac.envs.describing import Facts
 from embodied_sac.errors import RunError
 from embodied_sac.networks.policy import Actor
 from embodied_sac.replay.buffer import TrajectoryReplayBuffer
-from embodied_sac.training.checkpoints import Checkpoint, Checkpoints, write_checkpoint
+from embodied_sac.training.budget import rounds_within_limit
+from embodied_sac.training.checkpoints import Checkpoint, Checkpoints
 from embodied_sac.training.display import Display
+from embodied_sac.training.exactness import unrepeatable
 from embodied_sac.training.experience import Experience
 from embodied_sac.training.folder import RunFolder
 from embodied_sac.training.metrics import MetricsFile, Row
@@ -40,7 +43,7 @@ class Diverged(RunError):
 class Loop:
     config: Config
     horizons: list[list[int]]
-    simulator: bool
+    facts: Facts
     learner: Learner[Any]
     experience: Experience
     buffer: TrajectoryReplayBuffer
@@ -55,18 +58,27 @@ class Loop:
     now: Checkpoint
     saved: Checkpoint | None
 
-    def run(self) -> None:
-        runner = self.config.runner
+    def __post_init__(self) -> None:
         self._older: Checkpoint | None = None
         self._is_owed = False
         """A row of metrics fell due in a round that had no time for updates."""
+        self._fitting_rounds, self._rounds_between_checkpoints = rounds_within_limit(self.config, self.facts.spaces)
+
+    def run(self) -> None:
+        runner = self.config.runner
         saved_at = self._timed_until = time.monotonic()
+        first_round = self.now.trajectories
         while self.now.env_steps < runner.total_steps:
             self.stop.check()
             self._round()
             returns = {"return": recent_return(self.now), "evaluation": self.now.evaluation.get("return")}
             self.display.progress(self.now.env_steps, runner.total_steps, speed(self.now), returns)
-            if time.monotonic() - saved_at >= runner.checkpoint_seconds:
+            unsaved_rounds = self.now.trajectories - (self.saved.trajectories if self.saved else first_round)
+            if (
+                time.monotonic() - saved_at >= runner.checkpoint_seconds
+                or unsaved_rounds >= self._rounds_between_checkpoints
+                or (self.now.evaluated_at == self.now.env_steps and unrepeatable(self.config, self.facts))
+            ):
                 self.save()
                 saved_at = time.monotonic()
         if self.now.evaluated_at != self.now.env_steps:
@@ -83,8 +95,14 @@ class Loop:
                 self._older = self.saved
             self.checkpoints.save(self.now, self._older)
             self.saved = self.now
-            oldest = self._older or self.now
-            self.buffer.retain_from = min(self.buffer.window(oldest.trajectories).start, *oldest.episodes.began_in)
+            self.buffer.retain_from = self._first_needed(self._older or self.now)
+
+    def _first_needed(self, checkpoint: Checkpoint) -> int:
+        """Return the oldest trajectory that a resume from `checkpoint` reads. An episode that may never end is kept
+        for replaying only while it fits the disk limit."""
+        first, began = self.buffer.window(checkpoint.trajectories).start, min(checkpoint.episodes.began_in)
+        is_bounded = self.facts.time_limit or self.now.trajectories - began <= self._fitting_rounds / 2
+        return min(first, began) if is_bounded and not unrepeatable(self.config, self.facts) else first
 
     def _round(self) -> None:
         before, runner, began = self.now, self.config.runner, self._timed_until
@@ -129,7 +147,7 @@ class Loop:
                 | {"time/update_seconds": now.learning_seconds - now.collecting_seconds}
             )
         # A robot is not made to show what an old policy would do.
-        if runner.eval_interval and passed(runner.eval_interval) and (self.simulator or not taken.was_stored):
+        if runner.eval_interval and passed(runner.eval_interval) and (self.facts.simulator or not taken.was_stored):
             now, eval_rows = self._evaluated(now)
             rows += eval_rows
         self._commit(now, rows)
@@ -161,7 +179,7 @@ class Loop:
         row = {"return": episode.total_reward, "length": episode.length * repeat}
         if episode.success >= 0:
             row["success"] = episode.success
-        if was_assisted or not self.simulator:
+        if was_assisted or not self.facts.simulator:
             row["intervention_rate"] = episode.interventions / episode.length
             if episode.success >= 0:
                 row["unassisted_success"] = int(episode.success and not episode.interventions)
@@ -179,13 +197,10 @@ class Loop:
         if video and video.exists() and self.mirror:
             self.mirror.write([{"env_steps": now.env_steps, "eval/video": video}])
         now = replace(now, evaluation=scores, evaluated_at=now.env_steps)
-        if now.best_return is None or scores["return"] > now.best_return:
-            now = replace(now, best_return=scores["return"])
-            write_checkpoint(self.checkpoints.best, replace(now, trail=()))
+        self.checkpoints.keep_if_best(now)
         self._timed_until = time.monotonic()
         now = replace(now, eval_seconds=now.eval_seconds + self._timed_until - began)
-        times = {"time/wall_seconds": self.wall_seconds(), "time/eval_seconds": now.eval_seconds}
-        return now, [{"env_steps": now.env_steps} | {f"eval/{name}": score for name, score in scores.items()} | times]
+        return now, [evaluation_row(now, self.wall_seconds())]
 
     def _commit(self, now: Checkpoint, rows: list[Row]) -> None:
         with self.stop.deferred():
@@ -194,6 +209,12 @@ class Loop:
                 if self.mirror:
                     self.mirror.write(rows)
             self.now = replace(now, metrics_bytes=self.metrics.size, wall_seconds=self.wall_seconds())
+
+
+def evaluation_row(now: Checkpoint, wall_seconds: float) -> Row:
+    scores = {f"eval/{name}": score for name, score in now.evaluation.items()}
+    times = {"time/wall_seconds": wall_seconds, "time/eval_seconds": now.eval_seconds}
+    return {"env_steps": now.env_steps} | scores | times
 
 
 def speed(now: Checkpoint) -> float | None:

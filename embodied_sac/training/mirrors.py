@@ -79,7 +79,7 @@ def _to_wandb(config: Config, logger: WandbConfig, record: Record, rows: Rows, s
         name=logger.name or "/".join(folder.parts[-2:]),
         tags=logger.tags,
         id=record.run_id,
-        resume=None if offline else "allow",
+        resume="allow",
         reinit="create_new",
         dir=folder,
         config=config.to_plain() | {"chosen": record.chosen},

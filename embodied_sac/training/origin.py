@@ -23,6 +23,7 @@ MEANING_OF_WEIGHTS = (
     "algorithm.loss_type",
     "env.frame_stack",
     "model.activation",
+    "model.critic_activation",
     "model.num_q_heads",
     "model.critic_layer_norm",
     "model.normalize_observations",
@@ -102,7 +103,7 @@ def open_demos(config: Config, folder: RunFolder) -> TrajectoryReplayBuffer | No
     return TrajectoryReplayBuffer(folder.demos, demo.sample_window_size, cache_size, cache_bytes=demo.cache_bytes)
 
 
-def open_buffer(config: Config, folder: RunFolder, spaces: Spaces) -> TrajectoryReplayBuffer:
+def open_buffer(config: Config, folder: RunFolder, spaces: Spaces, record: Record) -> TrajectoryReplayBuffer:
     """That of a learner without replay stays empty."""
     if not config.off_policy:
         return TrajectoryReplayBuffer(folder.buffer, auto_save=False)
@@ -117,6 +118,9 @@ def open_buffer(config: Config, folder: RunFolder, spaces: Spaces) -> Trajectory
         spaces=spaces,
     )
     buffer.read_only, buffer.retain_from = False, 0
+    if record.keeps_takeovers is not None:
+        buffer.keeps_takeovers = record.keeps_takeovers
+    buffer.count_as_rounds(record.loaded[1] if record.loaded else buffer.span.stop, config.env.round_transitions)
     return buffer
 
 

@@ -5,12 +5,13 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from embodied_sac.config.migrations import FORMAT_VERSION, migrated
 from embodied_sac.errors import InputError, require_format
 from embodied_sac.files import write_atomically
+from embodied_sac.signing import signature
 from embodied_sac.text import aligned
 from embodied_sac.training.folder import RunFolder
 
-FORMAT_VERSION = 1
 PLAN = "sweep.json"
 
 
@@ -34,19 +35,27 @@ class Plan:
     """The composed config of the whole sweep, unresolved. Its `hydra` node has the launcher."""
     jobs: list[Job] | None
     """None if a sweeper picks them as it goes."""
+    is_own: bool = True
+    """Whether this user's program wrote it, and nobody has edited it since."""
 
     @classmethod
     def read(cls, folder: Path) -> "Plan":
         try:
             plain = json.loads((folder / PLAN).read_bytes())
-            require_format(plain["format_version"], FORMAT_VERSION, folder / PLAN)
-            return cls(plain["master"], plain["jobs"] and [Job(**job) for job in plain["jobs"]])
+            master, jobs, version = plain["master"], plain["jobs"], plain["format_version"]
+            if version != 1:
+                require_format(version, FORMAT_VERSION, folder / PLAN)
+            is_own = plain.get("signature") == signature([master, jobs])
+            jobs = jobs and [Job(**job | {"config": migrated(job["config"], version, folder / PLAN)}) for job in jobs]
+            return cls(master, jobs, is_own)
         except (json.JSONDecodeError, KeyError, TypeError) as error:
             raise InputError(f"{folder / PLAN} is damaged ({error!r}). Its jobs can be resumed one by one.") from error
 
     def write(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        write_atomically(folder / PLAN, json.dumps({"format_version": FORMAT_VERSION} | asdict(self)).encode())
+        jobs = asdict(self)["jobs"]
+        plain = {"master": self.master, "jobs": jobs, "signature": signature([self.master, jobs])}
+        write_atomically(folder / PLAN, json.dumps({"format_version": FORMAT_VERSION} | plain).encode())
 
 
 def is_sweep(folder: Path) -> bool:

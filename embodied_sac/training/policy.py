@@ -13,6 +13,7 @@ from embodied_sac.networks.policy import Actor
 from embodied_sac.spaces import Spaces, copy_observation, parts_for
 from embodied_sac.training.checkpoints import Checkpoint, Checkpoints, read_checkpoint
 from embodied_sac.training.folder import RunFolder
+from embodied_sac.training.trust import read_trusted
 
 
 class Policy:
@@ -61,8 +62,8 @@ def chosen_checkpoint(folder: RunFolder, which: Literal["final", "best"]) -> Che
     raise InputError(f"{folder.path} has no sound checkpoint. This rebuilds one: {folder.resume_command}")
 
 
-def load_policy(folder: RunFolder, which: Literal["final", "best"]) -> Policy:
-    config, record = folder.read()
+def load_policy(folder: RunFolder, which: Literal["final", "best"], trust: bool) -> Policy:
+    config, record = read_trusted(folder, "load", trust), folder.read()[1]
     backend = Backend("cpu", "fp32", compile=False, threads=1)
     learner = learner_for(config, Spaces.from_plain(record.spaces), backend)
     return Policy(learner.actor(chosen_checkpoint(folder, which).learner))

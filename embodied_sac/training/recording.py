@@ -16,6 +16,7 @@ from embodied_sac.randomness import Stream, reset_seed
 from embodied_sac.replay.maintenance import holding, new_buffer
 from embodied_sac.training.folder import RunFolder
 from embodied_sac.training.policy import load_policy
+from embodied_sac.training.trust import read_trusted
 
 TRIES_PER_SUCCESS = 20
 
@@ -27,13 +28,15 @@ def record(
     which: Literal["final", "best"],
     successful: bool,
     make_env: MakeEnv | None,
+    trust: bool,
 ) -> str:
     """The deterministic policy plays in the training env, from seeds that neither training nor evaluation uses."""
     require(episodes >= 1, f"The number of episodes is {episodes}, but must be 1 or more.")
-    config, actor = folder.read()[0], load_policy(folder, which).actor
+    config, actor = read_trusted(folder, "play", trust), load_policy(folder, which, trust).actor
     require(
         config.env.id or make_env, f"{folder.path} was trained with make_env: call embodied_sac.record from Python."
     )
+    folder.require_robot_free()
     env = config.env if make_env else replace(config.env, num_envs=1, processes=0)
     with (
         new_buffer(destination, actor.spaces, []) as buffer,

@@ -1,6 +1,5 @@
 """A learner's batches: the run's own transitions and demonstrations, under their own goals or those of hindsight."""
 
-from collections.abc import Callable
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -12,31 +11,11 @@ from torch.utils import _pytree as pytree
 from embodied_sac.algorithms.learner import State
 from embodied_sac.algorithms.off_policy import OffPolicyLearner, Sample
 from embodied_sac.config.schema import Config
-from embodied_sac.envs.describing import Facts
-from embodied_sac.errors import require
 from embodied_sac.replay.buffer import TrajectoryReplayBuffer
-from embodied_sac.replay.sampling import ACHIEVED, DESIRED, Hindsight
+from embodied_sac.replay.sampling import Hindsight
+from embodied_sac.spaces import ACHIEVED
+from embodied_sac.training.hindsight import GoalCopies
 from embodied_sac.trajectory import Batch, Round, Trajectory
-
-HINDSIGHT = "algorithm.hindsight.ratio"
-
-
-def hindsight_for(config: Config, facts: Facts, judge_goals: Callable[..., Any]) -> Hindsight | None:
-    if not (config.off_policy and (ratio := config.off_policy.hindsight.ratio)):
-        return None
-    require(
-        {ACHIEVED, DESIRED} <= facts.spaces.observation.keys() and facts.has_goals,
-        f"{HINDSIGHT} is {ratio}, which needs an env that is not batched, has compute_reward, and observes {ACHIEVED} "
-        f"and {DESIRED}. This one has: {facts.spaces}",
-    )
-
-    def judge(achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        reward, terminated = judge_goals(achieved, desired)
-        return reward * config.env.action_repeat, terminated
-
-    nowhere = facts.spaces.empty_observation(1)
-    judge(nowhere[ACHIEVED], nowhere[DESIRED])
-    return Hindsight(ratio, judge)
 
 
 class Replay:
@@ -55,7 +34,7 @@ class Replay:
             demos,
             hindsight,
         )
-        self._is_checked = not hindsight or config.env.action_repeat > 1
+        self._goal_copies = GoalCopies(learner.spaces) if hindsight else None
         self._is_trained = bool(config.runner.init_from)
         for source in (buffer, demos) if demos else (buffer,):
             source.device = learner.backend.device
@@ -65,13 +44,14 @@ class Replay:
         if state["observations"] or state["rewards"]:
             demos = map(self._demos.trajectory, self._demos.window(self._demos.span.stop)) if self._demos else ()
             for trajectory in chain(demos, map(self._buffer.trajectory, self._buffer.window(loaded))):
-                state = self._learner.observe(state, trajectory, self._is_trained)
+                state = self._observed(state, trajectory)
         return state
 
     def take(self, state: State, taken: Round, number: int) -> tuple[State, Sample | None]:
         """The state after the trajectory with that number has been stored, and the round's batches, if it has any."""
-        self._check(taken.trajectory)
-        state = self._learner.observe(state, taken.trajectory, self._is_trained)
+        if self._goal_copies:
+            self._goal_copies.check(taken.trajectory)
+        state = self._observed(state, taken.trajectory)
         has_none = taken.is_behind or number + 1 < self._learner.config.replay_buffer.min_buffer_size
         return state, None if has_none else partial(self.sample, number + 1)
 
@@ -113,15 +93,9 @@ class Replay:
         first, *others = (drawn(source, count, **which) for source, count, which in draws if count)
         return pytree.tree_map(lambda *parts: torch.cat(parts, 1), first, *others) if others else first
 
-    def _check(self, trajectory: Trajectory) -> None:
-        """Once: rewards from hindsight must be of a kind with the env's own. Rounding may flip a few."""
-        if self._hindsight and not self._is_checked:
-            goals = (np.concatenate(trajectory.next_observation[name]) for name in (ACHIEVED, DESIRED))
-            computed, given = self._hindsight.judge(*goals)[0], trajectory.reward.ravel()
-            differs = ~np.isclose(computed, given, rtol=1e-3, atol=1e-4)
-            require(
-                differs.sum() <= max(1, len(differs) // 2),
-                f"{HINDSIGHT} needs rewards that come from compute_reward, but it gives {computed[differs.argmax()]:g} "
-                f"where a step gave {given[differs.argmax()]:g}. A wrapper that changes rewards must define it too.",
-            )
-            self._is_checked = True
+    def _observed(self, state: State, trajectory: Trajectory) -> State:
+        at_goal = None
+        if self._hindsight and (state["observations"] or state["rewards"]):
+            achieved = np.concatenate(trajectory.next_observation[ACHIEVED])
+            at_goal = self._hindsight.action_repeat * self._hindsight.judge(achieved, achieved)[0]
+        return self._learner.observe(state, trajectory, self._is_trained, at_goal)

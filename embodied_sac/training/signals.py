@@ -15,12 +15,20 @@ from embodied_sac.errors import Stopped
 
 INSIST_AFTER_SECONDS = 1.0
 """A second signal stops even a deferred section, unless it comes so soon that it is the first one again."""
+REQUEUE_SECONDS = 5.0
+"""How long a job that Slurm has stopped with SIGTERM waits to learn that it is being preempted."""
+
+
+def preemption_signal() -> signal.Signals | None:
+    """Return the signal on which submitit requeues this job, if submitit runs it."""
+    if type(getattr(signal.getsignal(signal.SIGTERM), "__self__", None)).__module__.startswith("submitit."):
+        return signal.Signals["SIG" + os.environ.get("SUBMITIT_PREEMPT_SIGNAL", "USR2")]
+    return None
 
 
 def stop_signals() -> list[signal.Signals]:
-    # submitit warns of preemption and of the time limit with SIGUSR2, and needs Slurm's SIGTERM to be ignored.
-    if type(getattr(signal.getsignal(signal.SIGTERM), "__self__", None)).__module__.startswith("submitit."):
-        return [signal.SIGINT, signal.Signals["SIG" + os.environ.get("SUBMITIT_PREEMPT_SIGNAL", "USR2")]]
+    if preemption := preemption_signal():
+        return [signal.SIGINT, signal.SIGTERM, preemption]
     # Under nohup, a lost terminal is no reason to stop.
     return [signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)]
 
@@ -36,6 +44,7 @@ class StopRequests:
         self._deferring = 0
         self._previous: dict[int, Any] = {}
         self._left = threading.Event()
+        self._preemption = preemption_signal()
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
@@ -46,6 +55,9 @@ class StopRequests:
 
     def __exit__(self, *_: object) -> None:
         self._left.set()
+        deadline = time.monotonic() + REQUEUE_SECONDS
+        while self._preemption and self.number == signal.SIGTERM and time.monotonic() < deadline:
+            time.sleep(0.05)
         for number, handler in self._previous.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
         handler = self._previous.get(self.number or 0)
@@ -77,6 +89,9 @@ class StopRequests:
             self.number, self._requested_at = number, time.monotonic()
             if not self._deferring:
                 self.check()
+        elif self._preemption and number != signal.SIGINT:
+            # Slurm sends both of its signals, in either order. Neither may cut the saving short.
+            self.number = number if number == self._preemption else self.number
         elif time.monotonic() - self._requested_at > INSIST_AFTER_SECONDS:
             self.check()
 

@@ -11,28 +11,40 @@ import torch
 
 from embodied_sac import files, machine
 from embodied_sac.algorithms.choice import learner_for
+from embodied_sac.algorithms.learner import Learner
 from embodied_sac.algorithms.off_policy import OffPolicyLearner
+from embodied_sac.collection.easing import EaseIn, describe_commands, ease_in_for
+from embodied_sac.config import variables
 from embodied_sac.config.schema import Config
+from embodied_sac.devices import repeatable_arithmetic
 from embodied_sac.envs.describing import DECLARE, Facts
 from embodied_sac.envs.making import MakeEnv
 from embodied_sac.errors import RunError, require
 from embodied_sac.networks.compiler import CompileError
 from embodied_sac.networks.execution import Backend, hardware
 from embodied_sac.randomness import Stream, reset_seed
+from embodied_sac.replay.store import is_buffer
 from embodied_sac.spaces import Spaces
-from embodied_sac.training import budget
+from embodied_sac.training import budget, exactness
 from embodied_sac.training.backend import choose_backend
 from embodied_sac.training.checkpoints import Checkpoint, Checkpoints
 from embodied_sac.training.display import Display
 from embodied_sac.training.experience import Experience
-from embodied_sac.training.folder import FORMAT_VERSION, Record, RunFolder
-from embodied_sac.training.loop import Diverged, Loop, recent_return, speed
-from embodied_sac.training.metrics import MetricsFile
+from embodied_sac.training.folder import Record, RunFolder
+from embodied_sac.training.hindsight import hindsight_for
+from embodied_sac.training.loop import Diverged, Loop, evaluation_row, recent_return, speed
+from embodied_sac.training.metrics import MetricsFile, Row, evaluations_after
 from embodied_sac.training.mirrors import Mirror, mirror_for, require_logger
 from embodied_sac.training.origin import Inheritance, open_buffer, open_demos, require_history, starting_point
-from embodied_sac.training.replaying import Replay, hindsight_for
+from embodied_sac.training.replaying import Replay
 from embodied_sac.training.signals import StopRequests
 from embodied_sac.training.staffing import open_envs
+
+MEMORY_ADVICE = "Allow the process more, or lower algorithm.replay_buffer.cache_bytes."
+GPU_ADVICE = (
+    "End its other programs, lower algorithm.replay_buffer.cache_bytes (the cache is on the GPU too), or say "
+    "device=cpu. A new run can also have a smaller algorithm.batch_size."
+)
 
 
 @dataclass
@@ -41,6 +53,7 @@ class Sitting:
 
     config: Config
     make_env: MakeEnv | None
+    env_fingerprint: str | None
     overrides: list[str]
     parallel_jobs: int
     display: Display
@@ -54,6 +67,8 @@ class Sitting:
         self._record: Record | None = None
         self._mirror: Mirror | None = None
         self._saved: Checkpoint | None = None
+        self._checkpoints, self._edited = Checkpoints(self._folder.checkpoints), list[str]()
+        self._reasons_given: set[str] = set()
         self._begun = False
         try:
             try:
@@ -68,10 +83,14 @@ class Sitting:
                     self._end(error)
                 raise
             return self._end(None)
+        except torch.OutOfMemoryError as error:
+            raise RunError(f"The GPU has no memory left. {self._advice(GPU_ADVICE)}") from error
+        except MemoryError as error:
+            raise RunError(f"There is no memory left. {self._advice(MEMORY_ADVICE)}") from error
         except OSError as error:
             if error.errno not in files.NO_ROOM:
                 raise
-            advice = f"Make room, then: {self._folder.resume_command}" if self._folder.has_run() else "Make room."
+            advice = self._advice("Make room.")
             raise RunError(f"The disk is full ({error.strerror}) under {self._folder.path}. {advice}") from error
         finally:
             with self.stop.deferred():
@@ -79,13 +98,19 @@ class Sitting:
 
     def _reopen(self) -> dict[str, Any] | None:
         """Take over a stored run, writing nothing yet. Returns its summary if nothing is left to do."""
+        self._folder.require_self_contained()
         self._resources.enter_context(files.lock(self._folder.path))
         stored, record = self._folder.read()
-        self._record = record
+        self._record, self._edited = record, self._folder.edited_sections()
         if record.loaded is None:
             return None
-        self._buffer = open_buffer(self.config, self._folder, Spaces.from_plain(record.spaces))
-        self._saved = saved = Checkpoints(self._folder.checkpoints).newest_sound(self.display.say)
+        if record.keeps_takeovers is None and stored.off_policy:
+            replay = stored.off_policy.replay_buffer
+            record.keeps_takeovers = replay.auto_save and not replay.max_disk_bytes
+        self._buffer = open_buffer(self.config, self._folder, Spaces.from_plain(record.spaces), record)
+        is_logged = stored.off_policy and stored.off_policy.replay_buffer.auto_save and is_buffer(self._buffer.path)
+        fitting = self._buffer.span.stop if is_logged else None
+        self._saved = saved = self._checkpoints.newest_sound(self.display.say, fitting)
         require_history(self.config, record, self._buffer, saved)
         self._demos = open_demos(self.config, self._folder)
 
@@ -93,14 +118,15 @@ class Sitting:
         steps = (saved.env_steps if saved else 0) + self._buffer.transitions_in(ahead) * stored.env.action_repeat
         total, summary = self.config.runner.total_steps, self._folder.read_summary()
         require(
-            total >= min(steps, stored.runner.total_steps),
+            total >= min(steps, record.horizons[-1][1]),
             f"runner.total_steps is {total:,}, but {self._folder.path} has taken {steps:,} steps already.",
         )
-        if total != stored.runner.total_steps:
+        if total != record.horizons[-1][1]:
             record.horizons.append([steps, total])
         if summary.get("status") == "finished" and not ahead and steps >= total:
             return summary
-        again = f"; {len(ahead):,} rounds of them will be learned again" if stored.off_policy else ""
+        rounds = f"{len(ahead):,} stored round{'s' * (len(ahead) != 1)}"
+        again = f"; repeating the updates of {rounds}" if ahead else ""
         self.display.say(f"resume   {steps:,} steps are stored{again}")
         return None
 
@@ -113,51 +139,49 @@ class Sitting:
         crew, evaluate, judge_goals = open_envs(
             config, self.make_env, seed, self.stop, self._resources, self.display.say
         )
-        spaces, simulator = crew.facts.spaces, crew.facts.simulator
-        hindsight = hindsight_for(config, crew.facts, judge_goals)
+        facts, spaces = crew.facts, crew.facts.spaces
+        hindsight = hindsight_for(config, facts, judge_goals)
+        ease_in = ease_in_for(config, facts, self._saved.env_steps if self._saved else 0)
         budget.require_room(config, spaces)
+        budget.require_disk(config, spaces, stored - record.loaded[1] if record and record.loaded else 0)
         backend, why = choose_backend(config, Backend(**record.chosen) if record else None, self.parallel_jobs)
         self._resources.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(backend.threads)
+        self._resources.enter_context(repeatable_arithmetic())
         learner = learner_for(config, spaces, backend)
 
         if record:
             spaces.require_same(Spaces.from_plain(record.spaces), "the env", "the stored run")
+        else:
+            learner.perception.refuse_flattened_images()
         inheritance = None if record and record.loaded else Inheritance.find(config, spaces, learner)
-        record = self._begin(backend, crew.facts, inheritance)
+        record = self._begin(backend, facts, inheritance)
         replay = None
         if isinstance(learner, OffPolicyLearner):
             replay = Replay(learner, config, self._buffer, self._demos, hindsight)
-        self._announce(backend, why, spaces, record, is_new=inheritance is not None)
 
         start = starting_point(config, record, folder, learner, replay, self._saved, self._not_exact)
-        try:
-            learner.prepare(start.learner)
-        except CompileError as error:
-            self.stop.check()
-            if config.compile is True and not config.model.has_own_modules:
-                raise RunError(
-                    f"Compiling failed: {error}\nTo run eagerly: {folder.resume_command} compile=false"
-                ) from error
-            self.display.say(f"update   eager after all, because compiling failed: {error}")
-            backend = replace(backend, compile=False)
-            learner = learner_for(config, spaces, backend)
-            self._note_backend(backend)
+        self._announce(backend, why, spaces, record, ease_in, is_new=inheritance is not None)
+        learner = self._prepared(learner, start)
+        if inheritance is None and (reason := exactness.unrepeatable(config, facts)):
+            self._not_exact(f"{reason}. Open episodes count as truncated")
+        best = self._checkpoints.stored_best()
+        if record.exact and self._saved and evaluate and best:
+            exactness.check_evaluation(config, facts, learner, evaluate, best, self._not_exact)
 
-        metrics = MetricsFile(folder.metrics, start.metrics_bytes)
-        if metrics.size < start.metrics_bytes:
-            self.display.say(f"{folder.metrics} has been cut short, and lacks rows before step {start.env_steps:,}.")
         self._loop = Loop(
             config=config,
             horizons=record.horizons,
-            simulator=simulator,
+            facts=facts,
             learner=learner,
-            experience=Experience(config, record, learner, crew, self._buffer, self.stop, self._not_exact),
+            experience=Experience(
+                config, record, learner, crew, ease_in, self._buffer, self.stop, self.display, self._not_exact
+            ),
             buffer=self._buffer,
             replay=replay,
             evaluate=evaluate,
-            checkpoints=Checkpoints(folder.checkpoints),
-            metrics=metrics,
+            checkpoints=self._checkpoints,
+            metrics=self._open_metrics(start, facts, best),
             mirror=self._mirror,
             display=self.display,
             stop=self.stop,
@@ -167,65 +191,105 @@ class Sitting:
         )
         return self._loop
 
+    def _prepared(self, learner: Learner[Any], start: Checkpoint) -> Learner[Any]:
+        """Compile the learner's update. If that fails and may, return a learner that runs eagerly."""
+        config, record = self.config, self._record
+        assert record is not None
+        try:
+            digest = learner.prepare(start.learner)
+        except CompileError as error:
+            self.stop.check()
+            if config.compile is True and not config.model.has_own_modules:
+                raise RunError(
+                    f"Compiling failed: {error}\nTo run eagerly: {self._folder.resume_command} compile=false"
+                ) from error
+            self.display.say(f"update   eager after all, because compiling failed: {error}")
+            learner = learner_for(config, learner.spaces, replace(learner.backend, compile=False))
+            self._note_changes(chosen=asdict(learner.backend))
+            digest = learner.prepare(start.learner)
+        if digest:
+            self._note_changes(code=record.code | {"the update": digest})
+        return learner
+
+    def _open_metrics(self, start: Checkpoint, facts: Facts, best: Checkpoint | None) -> MetricsFile:
+        path, kept = self._folder.metrics, list[Row]()
+        if not facts.simulator:
+            # A robot is not evaluated again in the rounds that are learned again, so those rows are all there is.
+            kept = evaluations_after(path, start.metrics_bytes)
+            if best and best.env_steps > max([start.env_steps, *(row["env_steps"] for row in kept)]):
+                kept.append(evaluation_row(best, best.wall_seconds))
+        metrics = MetricsFile(path, start.metrics_bytes, kept)
+        if metrics.whole_bytes < start.metrics_bytes:
+            self.display.say(f"{path} has been cut short, and lacks rows before step {start.env_steps:,}.")
+        return metrics
+
     def _begin(self, backend: Backend, facts: Facts, inheritance: Inheritance | None) -> Record:
         """The first writes to the folder. Everything that can be refused has been, by now."""
-        config, folder, spaces, simulator = self.config, self._folder, facts.spaces, facts.simulator
+        config, folder, spaces = self.config, self._folder, facts.spaces
+        circumstances: dict[str, Any] = {
+            "versions": machine.package_versions(),
+            "hardware": hardware(backend.device),
+            "chosen": asdict(backend),
+            "simulator": facts.simulator,
+            "code": (self._record.code if self._record else {}) | exactness.code_digests(config),
+            "variables": variables.signature_of(config.env),
+        }
         if self._record is None:
             folder.require_free()
             self._resources.enter_context(files.lock(folder.path))
             require(not folder.has_run(), f"{folder.path} is in use: another process has just started a run there.")
             self._record = Record(
-                format_version=FORMAT_VERSION,
                 run_id=secrets.token_hex(8),
                 overrides=self.overrides,
                 git_commit=machine.git_commit(),
-                versions=machine.package_versions(),
-                hardware=hardware(backend.device),
-                chosen=asdict(backend),
-                simulator=simulator,
                 env_class=facts.env_class,
                 spaces=spaces.to_plain(),
                 horizons=[[0, config.runner.total_steps]],
+                make_env=self.env_fingerprint,
+                **circumstances,
             )
         record = self._record
-        record.simulator = simulator
         with self.stop.deferred():
             folder.summary.unlink(missing_ok=True)
-            self._note_backend(backend)
+            self._checkpoints.set_aside_those_ahead()
+            self._note_changes(**circumstances)
             if inheritance:
                 inheritance.copy_into(folder, config)
-                self._buffer, self._demos = open_buffer(config, folder, spaces), open_demos(config, folder)
+                self._buffer, self._demos = open_buffer(config, folder, spaces, record), open_demos(config, folder)
                 span = self._buffer.span
                 record.loaded, record.loaded_steps = [span.start, span.stop], self._buffer.num_transitions
                 record.loaded_episodes = self._buffer.episodes_before(span.stop)
+                record.keeps_takeovers = self._buffer.keeps_takeovers
                 folder.write(config, record)
             self._mirror = mirror_for(config, record, self._saved.env_steps if self._saved else 0, self.display.say)
             self._begun = True
         self.stop.check()
         return record
 
-    def _note_backend(self, backend: Backend) -> None:
+    def _note_changes(self, **circumstances: Any) -> None:
         """Record what this sitting runs on. Any change from what made the stored rounds ends exactness."""
         record = self._record
         assert record is not None
-        before = record.chosen | record.versions | {"hardware": record.hardware}
-        record.chosen, record.versions = asdict(backend), machine.package_versions()
-        record.hardware = hardware(backend.device)
-        after = record.chosen | record.versions | {"hardware": record.hardware}
-        changes = [
-            f"{name} was {old} and is {after[name]}" for name, old in before.items() if after.get(name, old) != old
-        ]
+        changes = [f"{name} was edited in config.yaml" for name in self._edited]
+        changes += exactness.changes(self.config, record, replace(record, **circumstances))
+        self._edited = []
+        vars(record).update(circumstances)
         if changes and record.loaded and (self._saved or self._buffer.span.stop > record.loaded[1]):
             self._not_exact("; ".join(changes))
         self._folder.write(self.config, record)
 
     def _not_exact(self, reason: str) -> None:
         assert self._record is not None
-        self.display.say(f"From here the run is not exact: {reason}.")
-        self._record.exact = False
-        self._folder.write(self.config, self._record)
+        if reason not in self._reasons_given:
+            self._reasons_given.add(reason)
+            self.display.say(f"From here the run is not exact: {reason}.")
+            self._record.exact = False
+            self._record.not_exact_because = list(dict.fromkeys([*self._record.not_exact_because, reason]))
+            self._folder.write(self.config, self._record)
 
-    def _announce(self, backend: Backend, why: str, spaces: Spaces, record: Record, is_new: bool) -> None:
+    def _announce(
+        self, backend: Backend, why: str, spaces: Spaces, record: Record, ease_in: EaseIn | None, is_new: bool
+    ) -> None:
         how = "compiled" if backend.compile else "eager"
         lines = [
             f"run      {self._folder.path}",
@@ -240,7 +304,11 @@ class Sitting:
             lines.append(f"demos    {self._demos.num_transitions:,} transitions, for {share:.0%} of each batch")
         lines += budget.surprises(self.config, record.loaded[1] if record.loaded else 0)
         if not record.simulator:
-            env = self.config.env
+            env, algorithm = self.config.env, self.config.off_policy
+            taken = (self._saved.env_steps if self._saved else 0) // env.action_repeat + record.loaded_steps
+            lines.append(
+                describe_commands(self.config, spaces, ease_in, algorithm.random_steps - taken if algorithm else 0)
+            )
             evaluated = (
                 "evaluated in place" if env.eval_in_place and self.config.runner.eval_episodes else "not evaluated"
             )
@@ -283,6 +351,9 @@ class Sitting:
             self.display.say(f"Finished {summary['env_steps']:,} steps{score}: {self._folder.path}")
         return summary
 
+    def _advice(self, remedy: str) -> str:
+        return f"{remedy} Then: {self._resume_hint()}" if self._folder.has_run() else remedy
+
     def _resume_hint(self) -> str:
         if self.make_env:
             return f"embodied_sac.resume({str(self._folder.path)!r}, make_env=...)"
@@ -299,7 +370,10 @@ class Sitting:
             "eval_success": now and now.evaluation.get("success"),
             "train_return": now and recent_return(now),
             "exact": self._record.exact,
+            "not_exact_because": self._record.not_exact_because,
             "wall_seconds": self._wall_seconds(),
             "steps_per_second": now and speed(now),
-            "error": f"{type(error).__name__}: {error}" if status == "failed" else None,
+            "error": variables.concealed(f"{type(error).__name__}: {error}", self.config.env)
+            if status == "failed"
+            else None,
         }

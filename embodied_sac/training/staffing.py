@@ -3,16 +3,16 @@
 import signal
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from embodied_sac.collection.crew import Crew
-from embodied_sac.collection.evaluation import Played, evaluation_fleet, play
+from embodied_sac.collection.evaluation import Played
+from embodied_sac.collection.evaluator import Evaluator
 from embodied_sac.collection.placement import Inline, Placement, Processes
 from embodied_sac.config.schema import NO_ROBOT_ON_RAY, Config, RayConfig
 from embodied_sac.envs.describing import DECLARE
-from embodied_sac.envs.filming import Camera, prepare_filming
+from embodied_sac.envs.filming import prepare_filming
 from embodied_sac.envs.making import MakeEnv
 from embodied_sac.envs.opening import Opener
 from embodied_sac.errors import RunError, require
@@ -37,10 +37,17 @@ def open_envs(
     """`seed` is for simulators that are seeded as they are made."""
     if config.runner.video:
         prepare_filming(".mp4")
-    opener, runner = Opener(config.env, make_env), config.runner
+    relabels = bool(config.off_policy and config.off_policy.hindsight.ratio)
+    opener, runner = Opener(config.env, make_env, relabels), config.runner
     crew = resources.enter_context(closing(Crew(config, opener, _placement(config, stop), stop.requested)))
     facts = crew.open(seed)
     require(facts.simulator or not isinstance(config.collector, RayConfig), f"{NO_ROBOT_ON_RAY} {DECLARE}")
+    require(
+        not config.env.robot_name if facts.simulator else config.env.resets_fully == "auto",
+        "env.robot_name is for a real robot, and can be deleted."
+        if facts.simulator
+        else f"env.resets_fully is for simulators, and this env may be a real robot. {DECLARE}",
+    )
     if config.remote and not facts.simulator:
         # Suspending this process would leave the robot's own running.
         stop.also_on(signal.SIGTSTP)
@@ -65,22 +72,10 @@ def open_envs(
     if not (facts.simulator and runner.eval_episodes):
         require(not runner.video, "runner.video films evaluations on a simulator's own envs, and this run has none.")
         return Staff(crew, in_place if config.env.eval_in_place and runner.eval_episodes else None, crew.judge_goals)
-    opener = Opener(replace(config.env, processes=0), make_env) if runner.video else opener
-    fleet = resources.enter_context(closing(evaluation_fleet(opener, config, True, facts.batched)))
-    facts.spaces.require_same(fleet.facts.spaces, "for training", "with env.eval_kwargs")
-    camera = resources.enter_context(closing(Camera(fleet, config.env.action_repeat))) if runner.video else None
-    if camera:
-        fleet.reset(dict.fromkeys(range(len(fleet)), 0))
-        camera.frame()
-
-    def apart(actor: Actor, video: Path | None) -> Played:
-        if not (camera and video):
-            return play(actor, fleet, config)
-        video.parent.mkdir(exist_ok=True)
-        with camera.filming(video, warn) as watch:
-            return play(actor, fleet, config, watch)
-
-    return Staff(crew, apart, fleet.judge_goals if config.remote and not config.env.eval_kwargs else crew.judge_goals)
+    evaluator = resources.enter_context(closing(Evaluator(config, opener, facts, warn)))
+    # An env in this process answers sooner than a worker's.
+    is_nearer = config.remote and evaluator.keeps_its_envs and not config.env.eval_kwargs
+    return Staff(crew, evaluator, evaluator.fleet.judge_goals if is_nearer else crew.judge_goals)
 
 
 def _placement(config: Config, stop: StopRequests) -> Placement:

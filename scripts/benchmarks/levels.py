@@ -26,6 +26,7 @@ class Case(NamedTuple):
 
 
 REACH = "env=fetch_reach algorithm=sac_fast algorithm.hindsight.ratio=0 runner.total_steps=60_000"
+ACROBOT = "env=gym env.id=Acrobot-v1 runner.total_steps=200_000 runner.eval_interval=10_000"
 CASES = {
     "fetch_reach": Case("env=fetch_reach", "success", 0.95),
     "fetch_push": Case(
@@ -49,6 +50,8 @@ CASES = {
     "td3_pendulum": Case("env=pendulum algorithm=td3 runner.eval_episodes=10", "return", -200, 1),
     "a2c_cartpole": Case("env=cartpole algorithm=a2c", "return", 475, 5),
     "a3c_cartpole": Case("env=cartpole algorithm=a3c", "return", 475, 5),
+    "a2c_acrobot": Case(f"{ACROBOT} algorithm=a2c", "return", -130, 5),
+    "a3c_acrobot": Case(f"{ACROBOT} algorithm=a3c", "return", -130, 5),
     "a2c_inverted_pendulum": Case("env=inverted_pendulum algorithm=a2c", "return", 900, 5),
     "reinforce_cartpole": Case("env=cartpole algorithm=reinforce", "return", 195, 5),
     "qac_cartpole": Case("env=cartpole algorithm=qac", "return", 195, 5),

@@ -47,6 +47,7 @@ def test_the_gradient_and_the_critics_loss_by_hand(adv_type, weights, errors):
         "algorithm.gae_lambda=0.5",
         "algorithm.n_step=2",
     ]
+    settings += ["model.activation=relu"]
     config = configured("algorithm=a2c", "model.hidden_sizes=[1]", "algorithm.entropy_bonus=0", *RAW, *settings)
     learner = learner_for(config, TWO_DOORS, Backend("cpu", "fp32", False, 1))
     state = learner.initial_state()
@@ -131,6 +132,8 @@ def test_a3c_learns_from_each_workers_gradient_reports_a_dead_one_and_resumes():
         *toy("Robot", log="log"),
         "algorithm=a3c",
         *QUICK,
+        # Gradients arrive in any order, and at the quick rate the policy then wanders.
+        "algorithm.actor_optim.lr=0.002",
         "runner.checkpoint_seconds=0",
         "runner.eval_episodes=0",
     ]
@@ -144,7 +147,7 @@ def test_a3c_learns_from_each_workers_gradient_reports_a_dead_one_and_resumes():
     assert "died, with exit status -9" in output
     assert_all_end(workers)
 
-    total = summary("run")["env_steps"] + 28 * 300
+    total = summary("run")["env_steps"] + 28 * 600
     run = embodied_sac.resume("run", overrides=[f"runner.total_steps={total}", "runner.checkpoint_seconds=60"])
     assert (run.summary["updates"], run.summary["exact"]) == (total // 28, False)
     assert any(row["train/policy_age"] for row in metrics("run", "updates"))

@@ -100,3 +100,8 @@ def test_a_count_may_be_written_in_several_ways(count):
 def test_the_manual_has_every_key():
     page = (Path(__file__).parents[2] / "docs/config.md").read_text()
     assert [key for key in keys_of(Config) if not re.search(rf"\b{key.rpartition('.')[2]}[`.]", page)] == []
+
+
+def test_the_package_does_not_import_unittest():
+    sources = (Path(__file__).parents[2] / "embodied_sac").rglob("*.py")
+    assert [path for path in sources if "unittest" in path.read_text()] == []

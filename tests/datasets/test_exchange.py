@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import gymnasium as gym
@@ -10,7 +13,7 @@ from gymnasium.spaces import Box, Dict, Discrete, Tuple
 from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
 
-from embodied_sac import TrajectoryReplayBuffer
+from embodied_sac import InputError, TrajectoryReplayBuffer
 from embodied_sac.cli import main
 from runs import contents, stored, toy, train
 
@@ -93,6 +96,7 @@ KNOWN = [(0, 1), (1, 2), (2, 2), (10, 11), (11, 12), (12, 13), (20, 21)]
         (["timeouts"], [], ALL, [13, 21]),
         (["next_observations"], [], KNOWN, [12, 20]),
         (["timeouts", "next_observations"], ["--env", "ShortPendulum-v0"], KNOWN, [12, 20]),
+        (["timeouts", "next_observations"], ["--time-limit", "4"], KNOWN, [12, 20]),
     ],
 )
 def test_d4rl_episodes_end_where_they_did(piece_size, absent, options, pairs, truncated, monkeypatch):
@@ -104,6 +108,64 @@ def test_d4rl_episodes_end_where_they_did(piece_size, absent, options, pairs, tr
     assert (10 * data["episode"] + data["step"]).tolist() == data["reward"].tolist() == [pair[0] for pair in pairs]
     assert (data["reward"][data["terminated"]].tolist(), data["reward"][data["truncated"]].tolist()) == ([2], truncated)
     assert train("run", "algorithm.demo_buffer.load_path=demos").summary["updates"] == 6
+
+
+ENDS = np.float32([0, 0, 1, 0, 0, 0, 1, 0, 0])
+
+
+@pytest.mark.parametrize(
+    ("columns", "options"),
+    [
+        ({"episode_terminals": ENDS}, []),
+        ({"dones": ENDS}, ["--ends", "dones"]),
+        ({"truncations": ENDS, "gear": np.arange(9), "infos/contact": ENDS}, ["--ignore", "gear"]),
+    ],
+)
+def test_a_flat_file_may_mark_its_ends_in_another_column(piece_size, columns, options):
+    source = d4rl(timeouts=None, next_observations=None, **columns)
+    assert main(["buffer", "import", source, "demos/buffer", *options]) == 0
+    data = stored("demos")
+    assert list(zip(data["observation.state"][:, 0, 0], data["next_observation.state"][:, 0, 0], strict=True)) == KNOWN
+    assert data["reward"][data["terminated"]].tolist() == [2]
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"resets": ENDS}, "--ends resets"),
+        ({"episode_index": ENDS.cumsum()}, "column episode_index may mark"),
+        ({"lengths": [3, 4, 2]}, "column lengths may mark"),
+        ({"infos/TimeLimit.truncated": ENDS > 0}, "column infos/TimeLimit.truncated may mark"),
+        ({"timeouts": None}, "--time-limit 0 if episodes end only at its terminals"),
+    ],
+)
+def test_a_flat_file_whose_ends_are_in_doubt_is_refused(columns, message, capsys):
+    assert_refused(["import", d4rl(next_observations=None, **columns), "demos"], message, capsys)
+
+
+def test_actions_a_little_outside_their_bounds_can_be_clipped(capsys):
+    source, pendulum = d4rl(actions=np.linspace(-2.04, 2.04, 9)[:, None]), ["--env", "Pendulum-v1"]
+    assert_refused(["import", source, "demos", *pendulum], "--clip-actions", capsys)
+    assert_refused(["import", source, "demos", "--clip-actions"], "give --env ID", capsys)
+    assert main(["buffer", "import", source, "unchecked"]) == 0
+    with pytest.raises(InputError, match=r"buffer import .*unchecked NEW_BUFFER --env ID --clip-actions"):
+        train("run", "algorithm.demo_buffer.load_path=unchecked")
+    for name in (source, "unchecked"):
+        assert main(["buffer", "import", name, f"from {name}/buffer", *pendulum, "--clip-actions"]) == 0
+        assert "clipped at 2 of its steps" in capsys.readouterr().out
+        assert stored(f"from {name}")["action"].ravel()[[0, 1, 8]].tolist() == pytest.approx([-2, -1.53, 2])
+
+
+@pytest.mark.slow
+def test_minari_0_5_reads_an_export():
+    original = written_by_minari(Dict(arm=Box(-1, 1, (2,)), camera=Box(0, 255, (32, 40, 3), np.uint8)), episodes=3)
+    assert main(["buffer", "import", "source", "demos"]) == main(["buffer", "export", "demos", "exported"]) == 0
+    install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", "old", "minari==0.5.0"]
+    subprocess.run(install, check=True)
+    images = "minari.MinariDataset('exported/data')[2].observations['camera']"
+    script = f"import minari; print(minari.__version__, {images}.sum())"
+    output = subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": "old"}, text=True)
+    assert output.split() == ["0.5.0", str(original[2]["observations"]["camera"].sum())]
 
 
 def assert_refused(arguments, message, capsys):

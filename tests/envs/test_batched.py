@@ -49,7 +49,7 @@ class WithoutSingleResets(gym.vector.VectorWrapper):
     ],
 )
 def test_no_autoreset_mode_stores_a_reset_or_loses_a_step(make_env):
-    train("run", "env.num_envs=2", "runner.eval_episodes=4", make_env=make_env)
+    train("run", "env.num_envs=2", "env.simulator=true", "runner.eval_episodes=4", make_env=make_env)
     data = stored("run")
     np.testing.assert_array_equal(data["observation.state"][..., 0], np.arange(64)[:, None] % [3, 5])
     np.testing.assert_array_equal(data["next_observation.state"], data["observation.state"] + 1)
@@ -82,7 +82,9 @@ def test_envpool_trains_and_a_resume_starts_new_episodes(capsys):
 )
 def test_a_setting_that_cannot_reach_a_batched_simulator_is_refused(override, message):
     with pytest.raises(InputError, match=message):
-        train("run", "env.num_envs=2", override, make_env=lambda: counters(AutoresetMode.SAME_STEP))
+        train(
+            "run", "env.num_envs=2", "env.simulator=true", override, make_env=lambda: counters(AutoresetMode.SAME_STEP)
+        )
 
 
 def test_final_observations_that_were_overwritten_are_noticed():

@@ -1,16 +1,18 @@
 import sys
+import textwrap
 from contextlib import closing
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 
 import toy_envs
-from embodied_sac import InputError, RunError
+from embodied_sac import InputError, RunError, TrajectoryReplayBuffer
 from embodied_sac.envs.describing import spaces_of
 from embodied_sac.envs.opening import Opener
-from runs import configured, finish, launch, small, stored, summary, toy, train
+from runs import configured, finish, launch, metrics, small, stored, summary, toy, train
 
 PRESETS = {path.stem for path in (Path(__file__).parents[2] / "conf/env").glob("*.yaml")}
 
@@ -82,7 +84,6 @@ def test_max_episode_steps_replaces_the_limit_of_a_hand_made_env(limit, wrapped)
     [
         ((1.0, False, {}), r"where Gymnasium has \(observation, reward, terminated, truncated, info\)"),
         ((None, False, False, {}), "the reward None at step 1"),
-        ((1.0, False, False, {"success": np.ones(2)}), r"the success \[1. 1.\]"),
     ],
 )
 def test_a_step_of_the_wrong_form_is_named(rest, message):
@@ -117,3 +118,96 @@ def test_a_module_in_the_working_folder_can_be_named(monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     Path("my_module.py").write_text("import gymnasium, toy_envs\ngymnasium.register('MyRobot-v0', toy_envs.Counter)")
     assert train("run", "env=gym", "env.id=my_module:MyRobot-v0").summary["train_return"] == 3
+
+
+@pytest.mark.filterwarnings("ignore:info")
+@pytest.mark.parametrize(
+    ("success", "logged"), [({"task": True, "grasp": False}, 1), ({"left": True}, None), (np.ones(2), None), ([0], 0)]
+)
+def test_training_goes_on_whatever_form_success_has_and_with_a_reward_that_requires_grad(success, logged):
+    env, weight = toy_envs.Counter(), torch.ones((), requires_grad=True)
+    env.step = lambda _: (torch.zeros(1) * weight, 2 * weight, False, True, {"success": success})
+    assert train("run", "env.action_repeat=2", make_env=lambda: env).summary["train_return"] == 2
+    assert {row.get("train/success") for row in metrics("run", "train/return")} == {logged}
+
+
+def own_env(source):
+    """Write a module with the class `Mine`, and return the overrides that train on it."""
+    header = "import argparse, gymnasium, toy_envs\n"
+    Path("mine.py").write_text(
+        f"{header}{textwrap.dedent(source)}\ngymnasium.register('Mine-v0', Mine, max_episode_steps=9)"
+    )
+    return small("env=gym", "env.id=mine:Mine-v0", "env.simulator=true", "run_dir=run")
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("class Mine(toy_envs.Aim):\n  def reset(self): pass", "mine.Mine.reset must take seed and options"),
+        ("class Mine(toy_envs.Aim):\n  def reset(self, seed=None): pass", "mine.Mine.reset must take seed and options"),
+        ("class Mine: pass", "An env of the old gym package needs an adapter"),
+        ("p = argparse.ArgumentParser(); p.add_argument('port'); p.parse_args()", "If it calls parse_args()"),
+    ],
+)
+def test_an_env_in_an_old_style_gets_a_line_that_says_what_to_change(source, message):
+    status, output = finish(launch("train", *own_env(source)))
+    assert (status, "Traceback" in output) == (2, False)
+    assert message in output.splitlines()[-1]
+    assert not Path("run").exists()
+
+
+def test_an_env_that_parses_the_command_line_gets_its_defaults_in_every_process():
+    source = """
+        parser = argparse.ArgumentParser()
+        parser.add_argument('--length', default=4)
+        parser.parse_args()
+        def Mine():
+            return toy_envs.Counter(parser.parse_args().length)
+    """
+    status, output = finish(launch("train", *own_env(source), "env.processes=1"))
+    assert status == 0, output
+    assert summary("run")["train_return"] == 4
+
+
+def test_a_target_among_a_wrappers_arguments_is_instantiated():
+    halved = "{_target_:gymnasium.wrappers.TransformReward,func:{_target_:operator.mul,_partial_:true,_args_:[0.5]}}"
+    assert train("run", *toy("Counter"), f"env.wrappers=[{halved}]").summary["train_return"] == 1.5
+
+
+@pytest.mark.parametrize(
+    ("overrides", "make_env", "key"),
+    [
+        (["env.wrappers=[{_target_:gymnasium.wrappers.NormalizeObservation}]"], None, "model.normalize_observations"),
+        ([], lambda: gym.wrappers.NormalizeReward(gym.make("Pendulum-v1")), "algorithm.normalize_rewards"),
+        ([], lambda: gym.wrappers.vector.NormalizeObservation(gym.make_vec("Pendulum-v1")), "model.normalize_obs"),
+    ],
+)
+def test_a_wrapper_with_running_statistics_is_refused(overrides, make_env, key):
+    with pytest.raises(InputError, match=key):
+        train("run", *overrides, make_env=make_env)
+    assert not Path("run").exists()
+
+
+def test_a_stack_of_colour_images_is_refused_rather_than_flattened():
+    def make_env():
+        env = gym.wrappers.FilterObservation(toy_envs.Lamp(), ["cameras"])
+        return gym.wrappers.FrameStackObservation(env, 2)
+
+    with pytest.raises(InputError, match=r"use env\.frame_stack"):
+        train("run", "env.observation_keys=[cameras/front]", make_env=make_env)
+
+
+@pytest.mark.parametrize("batched", [False, True])
+def test_a_feature_whose_changes_float32_would_lose_is_named(batched):
+    def make_env(scale):
+        def one():
+            return toy_envs.Aim(scale, 1.7e9)
+
+        return gym.vector.SyncVectorEnv([one]) if batched else one()
+
+    settings = ["env.simulator=true", "algorithm.replay_buffer.min_buffer_size=9"]
+    with pytest.raises(InputError, match=r"near 1.7e\+09 in observation 'state', element 0"):
+        train("run", *settings, "env.kwargs.scale=0.5", make_env=make_env)
+    assert train("wide", *settings, "env.kwargs.scale=1e6", make_env=make_env).summary["status"] == "finished"
+    with pytest.raises(InputError, match="too small to survive"):
+        TrajectoryReplayBuffer("demos").add_episode(1.7e9 + np.arange(41) / 50, np.zeros(40), np.zeros(40))

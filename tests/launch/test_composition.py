@@ -8,7 +8,7 @@ from embodied_sac import InputError
 from embodied_sac.cli import main
 from embodied_sac.config.parsing import flatten
 from embodied_sac.launch.composition import Composer
-from runs import configured, train
+from runs import configured, finish, launch, train
 
 CONF = Path(__file__).parents[2] / "conf"
 USERS_BLOCK = """
@@ -71,7 +71,9 @@ def test_a_pair_of_presets_composes_to_what_each_intends(env, algorithm):
                 assert values[key] == values.get(key.replace("algorithm.hints", "model"), value) == value
     if window := values.get("algorithm.replay_buffer.sample_window_size"):
         assert window * config.env.round_transitions == config.env.hints.replay_steps
-        assert config.algorithm.update_epoch == 32 * (20 if algorithm in ("redq", "droq") else 1)
+        assert config.algorithm.update_epoch == config.env.round_transitions * (
+            20 if algorithm in ("redq", "droq") else 1
+        )
 
 
 @pytest.mark.parametrize("envs", [1, 2, 5, 32, 100])
@@ -79,6 +81,13 @@ def test_the_number_of_envs_changes_neither_the_update_ratio_nor_the_window(envs
     config = configured("env=hopper", f"env.num_envs={envs}")
     assert config.algorithm.update_epoch == config.env.round_steps
     assert 0 <= config.algorithm.replay_buffer.sample_window_size * config.env.round_steps - 1_000_000 < 100
+
+
+@pytest.mark.parametrize(("algorithm", "ratio"), [("sac", 1), ("sac_fast", 1), ("droq", 20), ("rlinf_sac", 0.5)])
+def test_maniskill_keeps_its_updates_per_transition_for_any_number_of_envs(algorithm, ratio):
+    for envs in (1, 32, 64, 4096):
+        config = configured("env=maniskill", f"algorithm={algorithm}", f"env.num_envs={envs}")
+        assert config.algorithm.update_epoch / config.env.round_transitions == ratio
 
 
 @pytest.mark.parametrize(
@@ -165,6 +174,26 @@ def test_cfg_shows_the_config_without_training(capsys):
     assert main(["train", "env.num_envs=4", "--cfg", "job", "--resolve"]) == 0
     assert yaml.safe_load(capsys.readouterr().out)["env"]["rollout_steps"] == 8
     assert list(Path().iterdir()) == []
+
+
+@pytest.mark.parametrize("arguments", [["algorithm.tau=7"], ["-m", "algorithm.tau=0.1,7"]])
+def test_cfg_checks_the_config(arguments, capsys):
+    assert main(["train", *arguments, "--cfg", "job"]) == 2
+    assert "algorithm.tau is 7" in capsys.readouterr().err
+
+
+def test_cfg_shows_any_name_in_an_ascii_locale():
+    Path("mine.yaml").write_text("defaults: [config, _self_]\nlogger: {name: 机器人}", "utf-8")
+    ascii_only = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    status, output = finish(launch("train", "-cd", ".", "-cn", "mine", "--cfg", "job", env=ascii_only))
+    assert (status, yaml.safe_load(output)["logger"]["name"]) == (0, "机器人")
+
+
+@pytest.mark.parametrize("swept", [["algorithm.tau=interval(0.1,0.2)"], ["-cd", ".", "-cn", "mine"]])
+def test_a_key_that_is_both_fixed_and_searched_is_refused(swept, capsys):
+    Path("mine.yaml").write_text("defaults: [config, _self_]\nhydra: {sweeper: {params: {algorithm.tau: '0.1,0.2'}}}")
+    assert main(["train", "-m", "hydra/sweeper=optuna", "algorithm.tau=0.5", *swept]) == 2
+    assert "algorithm.tau is swept, and is also given" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

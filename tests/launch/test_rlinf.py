@@ -6,28 +6,31 @@ from embodied_sac import InputError
 from embodied_sac.config.parsing import keys_of
 from embodied_sac.config.schema import Config
 from embodied_sac.launch.rlinf import MOVED, UNUSED
-from runs import configured
+from runs import configured, learner, train
 
 
 def test_all_pasted_keys_are_explained_at_once():
     Path("mine.yaml").write_text(
         "defaults: [config, _self_]\n"
-        "algorithm: {enable_drq: false, kl_penalty: kl, tau: 0.02}\n"
-        "env: {train: {total_num_envs: 32, auto_reset: true}}\n"
-        "actor: {global_batch_size: 1024, optim: {lr: 0.1}}\n"
+        "algorithm: {enable_drq: false, kl_penalty: kl, tau: 0.02, train_actor_steps: 9, one: 1, two: 2}\n"
+        "env: {train: {total_num_envs: 32, auto_reset: true, rollout_epoch: 2}}\n"
+        "actor: {global_batch_size: 1024, optim: {lr: 0.1}, enable_drq: true}\n"
         "rollout: {model: {precision: '${actor.model.precision}'}}\n"
     )
     with pytest.raises(InputError) as caught:
         configured(config_dir=".", name="mine")
-    assert set(str(caught.value).splitlines()[1:]) == {
-        "  algorithm.enable_drq is model.random_shift here.",
-        "  algorithm.kl_penalty has no use here, and can be deleted.",
-        "  env.train.total_num_envs is env.num_envs here.",
-        "  env.train (the rest) has no use here, and can be deleted.",
-        "  actor.global_batch_size is algorithm.batch_size here.",
-        "  actor.optim is algorithm.actor_optim here.",
-        "  rollout (the rest) has no use here, and can be deleted.",
+    lines = [line.strip() for line in str(caught.value).splitlines()[1:]]
+    assert {line.partition(" here.")[0] for line in lines[:-3]} == {
+        "algorithm.enable_drq is model.random_shift",
+        "actor.enable_drq is model.random_shift",
+        "algorithm.train_actor_steps is algorithm.critic_warmup",
+        "env.train.total_num_envs is env.num_envs",
+        "env.train.rollout_epoch is env.rollout_steps",
+        "actor.global_batch_size is algorithm.batch_size",
+        "actor.optim is algorithm.actor_optim",
     }
+    assert lines[-3].endswith("deleted: env.train.auto_reset, algorithm.kl_penalty, rollout.model.precision.")
+    assert [line.split()[2] for line in lines[-2:]] == ["algorithm.one.", "algorithm.two."]
     with pytest.raises(InputError, match=r"is algorithm\.batch_size here"):
         configured("actor.global_batch_size=64")
 
@@ -46,3 +49,22 @@ def test_the_maniskill_preset_has_the_settings_of_the_example():
     assert (algorithm.update_epoch, algorithm.batch_size, algorithm.gamma) == (32, 1024, 0.8)
     assert (algorithm.bootstrap_type, algorithm.replay_buffer.sample_window_size) == ("always", 10_000)
     assert (model.hidden_sizes, model.activation, model.critic_layer_norm) == ((256, 256, 256), "tanh", True)
+    assert model.random_shift == configured("algorithm=rlinf_rlpd").model.random_shift == 0
+
+
+def test_rlinfs_crossq_has_relu_critics_and_an_actor_without_normalisation():
+    def networks(folder, *overrides):
+        train(folder, "algorithm=rlinf_crossq", *overrides)
+        return learner(folder)
+
+    theirs, name = networks("theirs"), "networks.critics.weights.weight0"
+    assert "networks.critic_statistics.mean0" in theirs
+    assert "networks.actor_statistics.mean0" not in theirs
+    assert "networks.actor_statistics.mean0" in networks("normalised", "model.actor_batch_norm=true")
+    assert configured("algorithm=rlinf_crossq").model.critic_activation == "relu"
+    assert not theirs[name].equal(networks("tanh", "model.critic_activation=null")[name])
+
+
+def test_a_pasted_auto_save_false_is_pointed_out_at_the_start(capsys):
+    train("run", "algorithm.replay_buffer.auto_save=false")
+    assert "auto_save is false, so a stop costs the whole buffer" in capsys.readouterr().out

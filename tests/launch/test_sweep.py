@@ -140,12 +140,19 @@ def test_a_job_that_kills_its_process_does_not_stop_those_after_it():
 
 @pytest.mark.skipif(not Path("/proc/locks").exists(), reason="needs /proc")
 @pytest.mark.slow
-def test_a_preempted_submitit_job_saves_and_is_requeued():
+@pytest.mark.parametrize("numbers", [[signal.SIGUSR2], [signal.SIGTERM, signal.SIGUSR2], [signal.SIGTERM]])
+def test_a_submitit_job_saves_on_either_of_slurms_signals_and_is_requeued_if_it_was_preempted(numbers):
     process = launch(*sweep("hydra/launcher=submitit_local", "runner.total_steps=6400", "seed=3"))
     wait_for(lambda: is_learning("sweep/0"), process)
     inode = Path("sweep/0/.lock").stat().st_ino
     holder = next(line.split()[4] for line in Path("/proc/locks").read_text().splitlines() if f":{inode} " in line)
-    os.kill(int(holder), signal.SIGUSR2)
+    for number in numbers:
+        os.kill(int(holder), number)
+        wait_for(Path("sweep/0/summary.json").exists, process)
+    if signal.SIGUSR2 not in numbers:
+        assert finish(process)[0] == 1
+        assert checkpoints("sweep/0")[-1].name == f"step-{summary('sweep/0')['env_steps']:012d}.pt"
+        process = launch("resume", "sweep")
     status, output = finish(process)
     assert status == 0, output
     log = "".join(path.read_text() for path in Path("sweep/.submitit").rglob("*.out"))

@@ -7,7 +7,7 @@ import torch
 import yaml
 
 import embodied_sac
-from embodied_sac import RunError, TrajectoryReplayBuffer
+from embodied_sac import RunError
 from runs import (
     checkpoints,
     finish,
@@ -15,6 +15,7 @@ from runs import (
     learner,
     metrics,
     same_learner,
+    sampled_batches,
     slow,
     small,
     stored,
@@ -88,15 +89,9 @@ def test_a_window_below_what_the_task_keeps_is_pointed_out(window, capsys):
 
 
 def test_each_update_has_a_batch_of_its_own(monkeypatch):
-    batches, sample = [], TrajectoryReplayBuffer.sample
-
-    def recording(*args, **kwargs):
-        batch = sample(*args, **kwargs)
-        batches.extend(map(tuple, batch.reward.tolist()))
-        return batch
-
-    monkeypatch.setattr(TrajectoryReplayBuffer, "sample", recording)
+    drawn = sampled_batches(monkeypatch)
     train("run", "algorithm.update_epoch=40", "runner.total_steps=96")
+    batches = [tuple(rewards) for batch in drawn for rewards in batch.reward.tolist()]
     assert len(set(batches)) == len(batches) == 80
 
 

@@ -29,6 +29,7 @@ def test_wandb_gets_every_row_offline_and_stays_one_run_across_a_resume():
         ["a", "b"],
     )
     assert run.run_id == second["run"].run_id
+    assert second["run"].resume
     assert first["config"]["algorithm"]["batch_size"] == 16
     assert first["exit_code"] == second["exit_code"] == 0
     assert [row["env_steps"] for row in metrics("run", "updates")] == [64, 96, 128, 160]

@@ -86,7 +86,6 @@ class NeedsInfo(toy_envs.Goal):
         ([], toy_envs.Aim, "has compute_reward"),
         (["env.observation_keys=[mode]"], toy_envs.Goal, "observes achieved_goal and desired_goal"),
         ([], NeedsInfo, "work with an empty info"),
-        (["env.wrappers=[{_target_:gymnasium.wrappers.ClipReward,min_reward:-0.5}]"], toy_envs.Goal, "gives -1 where"),
     ],
 )
 def test_hindsight_is_refused_where_its_rewards_would_be_wrong(overrides, make_env, message):

@@ -22,6 +22,7 @@ from runs import (
     metrics,
     needs_gpu,
     same_learner,
+    sampled_batches,
     stored,
     summary,
     toy,
@@ -61,7 +62,7 @@ def assert_same_as_whole(folder="run"):
         ["algorithm=td3", "env.num_envs=2"],
         [*toy("Assisted"), "algorithm.critic_warmup=3", f"{REPLAY}.sample_window_size=2", "algorithm.n_step=2"],
         ["env=cartpole", "algorithm=qac", "env.num_envs=2", "env.rollout_steps=8", "env.frame_stack=2"],
-        [*toy("Aim", length=50), "algorithm=a2c", "env.num_envs=2", "env.rollout_steps=8"],
+        [*toy("Aim", length=50), "algorithm=a2c", "env.num_envs=2", "env.rollout_steps=8", "env.resets_fully=true"],
         pytest.param(["device=cuda", "algorithm=sac_fast"], marks=needs_gpu),
         pytest.param(["device=cuda", "compile=true", "precision=bf16"], marks=needs_gpu),
     ],
@@ -78,22 +79,6 @@ def test_an_extended_run_equals_a_long_one_from_any_checkpoint_or_none(overrides
     extend()
     assert_same_as_whole()
     assert metrics("run") == metrics("whole")
-
-
-def test_a_learner_without_a_buffer_says_when_it_cannot_be_exact(capsys):
-    wrapped = [*toy("Aim"), "algorithm=a2c", "env.num_envs=2", "env.rollout_steps=8"]
-    train("run", *wrapped, "env.wrappers=[{_target_:toy_envs.EpisodeBonus}]")
-    assert not extend().summary["exact"]
-    assert "a wrapper may keep state" in capsys.readouterr().out
-
-
-@pytest.mark.parametrize("algorithm", ["es", "reinforce"])
-@pytest.mark.parametrize("env", ["Aim", "Drifting"])
-def test_a_learner_of_whole_episodes_finds_out_whether_its_env_keeps_state(algorithm, env):
-    overrides = [*toy(env), f"algorithm={algorithm}", "env.num_envs=4"]
-    train("whole", *overrides, LONG)
-    train("run", *overrides)
-    assert extend().summary["exact"] == same_learner("whole", "run") == (env == "Aim")
 
 
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(capsys):
@@ -121,11 +106,11 @@ def test_a_checkpoint_is_never_unpickled():
 def test_a_newer_format_is_refused(what):
     train("run")
     if what == "checkpoint":
-        torch.save({"format_version": 2}, checkpoints("run")[-1])
+        torch.save({"format_version": 9}, checkpoints("run")[-1])
     else:
         config = Path("run/config.yaml")
-        config.write_text(config.read_text().replace("format_version: 1", "format_version: 2"))
-    with pytest.raises(InputError, match="format version 2"):
+        config.write_text(config.read_text().replace("format_version: 2", "format_version: 9"))
+    with pytest.raises(InputError, match="format version 9"):
         extend()
 
 
@@ -383,3 +368,52 @@ def test_a_forked_helper_does_not_keep_the_lock():
     done.set()
     helper.join()
     assert not is_locked
+
+
+def test_loaded_episodes_stay_in_a_window_that_is_sized_for_many_envs(monkeypatch):
+    with TrajectoryReplayBuffer("demos") as buffer:
+        for episode in range(40):
+            buffer.add_episode(np.zeros((5, 1)), np.zeros((4, 1)), np.full(4, 100.0 + episode))
+    batches = sampled_batches(monkeypatch)
+    settings = [*toy("Counter"), "env.num_envs=64", f"{REPLAY}.load_path=demos", f"{REPLAY}.sample_window_size=4"]
+    train("run", *settings, "algorithm.batch_size=2048", LONG)
+    loaded = [sorted(set(batch.reward.unique().tolist()) - {1}) for batch in batches]
+    # The window holds 256 transitions, and each round brings 64.
+    assert loaded == [list(range(first, 140)) for first in (100, 108, 124, 140)]
+
+
+@pytest.mark.parametrize("has_checkpoint_that_fits", [True, False])
+def test_a_copy_whose_checkpoints_are_newer_than_its_buffer_resumes(has_checkpoint_that_fits, capsys):
+    train("whole", LONG)
+    train("run", OFTEN)
+    shutil.copytree("run/buffer", "copy/buffer")
+    embodied_sac.resume("run", overrides=[f"runner.total_steps={160 if has_checkpoint_that_fits else 224}"])
+    shutil.copytree("run", "copy", ignore=shutil.ignore_patterns("buffer"), dirs_exist_ok=True)
+    extend("copy")
+    assert "is newer than the buffer" in capsys.readouterr().out
+    assert_same_as_whole("copy")
+    assert len(list(Path("copy/checkpoints").glob("ahead-*"))) == (1 if has_checkpoint_that_fits else 2)
+
+
+@pytest.mark.parametrize("link", [os.link, os.symlink])
+def test_resuming_a_snapshot_of_links_changes_nothing_outside_of_it(link):
+    train("whole", LONG)
+    train("run", OFTEN)
+    checkpoints("run")[-1].unlink()
+    shutil.copytree(Path("run").absolute(), "snapshot", copy_function=link)
+    with files.lock(Path("running")):
+        Path("snapshot/.lock").unlink()
+        link(Path("running/.lock").absolute(), "snapshot/.lock")
+        before = contents("run") | contents("running")
+        extend("snapshot")
+        assert contents("run") | contents("running") == before
+        assert files.is_locked(Path("running"))
+    assert_same_as_whole("snapshot")
+
+
+def test_a_buffer_that_is_a_link_to_another_runs_is_refused():
+    train("run")
+    shutil.copytree("run", "copy", ignore=shutil.ignore_patterns("buffer"))
+    Path("copy/buffer").symlink_to("../run/buffer")
+    with pytest.raises(InputError, match="is a link to"):
+        extend("copy")

@@ -3,11 +3,14 @@ group_size: 1
 hints:
   hidden_sizes: [256, 256]
   activation: relu
+  actor_batch_norm: true
   num_q_heads: 1
   critic_hidden_sizes: null
+  critic_activation: null
   critic_layer_norm: false
   critic_dropout: 0.0
   normalize_observations: false
+  random_shift: 4
   num_envs: 1
   round_transitions: 32
   num_workers: 1

@@ -1,7 +1,7 @@
 # What the learners with a replay buffer have.
 defaults: [learner, adam@actor_optim, adam@critic_optim, _self_]
 loss_agg_func: token-mean
-update_epoch: ${updates_for:${env.num_envs},1}
+update_epoch: ${updates_for:${env.num_envs},${env.hints.round_transitions},${env.hints.round_transitions}}
 batch_size: 256
 random_steps: ${unless_set:${runner.init_from},1000,0}
 gamma: ${env.hints.gamma}
@@ -35,5 +35,6 @@ demo_buffer:
   auto_save: true
 hindsight:
   ratio: ${env.hints.hindsight_ratio}
+  images_hide_goal: false
 hints:
   policy_lag: 1

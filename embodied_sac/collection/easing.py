@@ -1,0 +1,108 @@
+"""Easing a real robot in: an untrained policy's commands are kept small and smooth, and are freed little by little."""
+
+import numpy as np
+
+from embodied_sac.config.schema import Config
+from embodied_sac.envs.describing import DECLARE, Facts
+from embodied_sac.envs.fleet import Outcome
+from embodied_sac.errors import InputError, require, suggest
+from embodied_sac.spaces import Observation, Spaces
+
+USUAL_STEPS = 5000
+FIRST_JUMP = 0.02
+"""At first, the most that a command may differ from the one before it, as a share of the action's range."""
+FIRST_REACH = 0.1
+"""At first, the most that a command may differ from the rest action."""
+POSE_SLACK = 0.05
+"""A measured pose may lie this far outside the action's bounds."""
+
+
+class EaseIn:
+    """Limits the commands of one robot. Both limits grow geometrically, to the whole range after `steps`."""
+
+    def __init__(self, spaces: Spaces, rest_action: float | tuple[float, ...] | str | None, steps: int) -> None:
+        self.steps, self.progress = steps, 0.0
+        self._low, self._high = np.reshape([spaces.action_low, spaces.action_high], (2, *spaces.action_shape))
+        self._pose = rest_action if isinstance(rest_action, str) else None
+        self._rest = self._last = self._low
+        if self._pose:
+            parts = spaces.observation
+            require(
+                self._pose in parts,
+                f"env.rest_action is {self._pose}, which is not observed. {suggest(self._pose, parts)}",
+            )
+            self._require_size(np.zeros(parts[self._pose].shape))
+        elif rest_action is None:
+            self._rest = np.where(self._low == self._high, self._low, 0.0)
+            require(
+                not spaces.outside_bounds(self._rest[None]).any(),
+                f"This env may be a real robot, and 0 is not one of its actions ({spaces}). Give the action that holds "
+                "it still as env.rest_action: numbers, or the name of the observation's part with the measured pose. "
+                + DECLARE,
+            )
+        else:
+            given = np.full_like(self._low, rest_action) if isinstance(rest_action, float) else np.array(rest_action)
+            self._require_size(given)
+            self._rest = given.reshape(self._low.shape)
+            require(not spaces.outside_bounds(self._rest[None]).any(), f"env.rest_action is out of bounds: {spaces}")
+        self._was_taken_over = False
+
+    def limits(self, observation: Observation, step: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the lowest and the highest command for this step of an episode. A measured pose is read as the
+        episode starts, and again when a person lets go."""
+        if self._pose and (step == 0 or self._was_taken_over):
+            self._rest = self._measured(observation[self._pose].reshape(self._low.shape))
+        last, span = self._rest if step == 0 else self._last, self._high - self._low
+        jump, reach = (span * first ** (1 - self.progress) for first in (FIRST_JUMP, FIRST_REACH))
+        bounds = np.array([self._rest - reach, self._rest + reach]).clip(last - jump, last + jump)
+        low, high = bounds.clip(self._low, self._high)
+        return low, high
+
+    def note(self, outcome: Outcome) -> None:
+        self._last, self._was_taken_over = outcome.action[0], bool(outcome.intervened[0])
+
+    def _measured(self, pose: np.ndarray) -> np.ndarray:
+        rest = pose.clip(self._low, self._high)
+        if ((np.abs(rest - pose) > POSE_SLACK * (self._high - self._low)) & (self._low < self._high)).any():
+            raise InputError(
+                f"env.rest_action is {self._pose}, but that is {pose}, outside the action's bounds. It must be in the "
+                "action's units. Nothing was sent."
+            )
+        return rest
+
+    def _require_size(self, values: np.ndarray) -> None:
+        require(
+            values.size == self._low.size,
+            f"env.rest_action has {values.size} numbers, and an action has {self._low.size}.",
+        )
+
+
+def ease_in_for(config: Config, facts: Facts, env_steps: int) -> EaseIn | None:
+    """Return the limits for a run that has taken `env_steps`, if it has any left."""
+    env = config.env
+    if facts.simulator or facts.spaces.discrete:
+        require(
+            env.rest_action is None and env.ease_in_steps in ("auto", 0),
+            "env.rest_action and env.ease_in_steps are for a real robot with continuous actions, and can be deleted.",
+        )
+        return None
+    steps = (0 if config.runner.init_from else USUAL_STEPS) if env.ease_in_steps == "auto" else env.ease_in_steps
+    require(steps or env.rest_action is None, "env.rest_action has no effect unless env.ease_in_steps is above 0.")
+    random_steps = config.off_policy.random_steps if config.off_policy else 0
+    is_over = not steps or env_steps // env.action_repeat >= random_steps + steps
+    return None if is_over else EaseIn(facts.spaces, env.rest_action, steps)
+
+
+def describe_commands(config: Config, spaces: Spaces, ease_in: EaseIn | None, random_left: int) -> str:
+    """Say what a robot is about to be sent."""
+    random = f"{random_left:,} random commands, and then " * (random_left > 0)
+    if not ease_in:
+        kind = "any of its discrete actions" if spaces.discrete else "over the action's whole range"
+        return f"robot    will be sent {random}the policy's commands, {kind}"
+    rest = config.env.rest_action
+    rest_name = f"the pose in {rest!r}" if isinstance(rest, str) else f"the rest action {np.array(rest or 0).tolist()}"
+    return (
+        f"robot    will be sent {random}the policy's commands. They start within {FIRST_REACH:.0%} of the action's "
+        f"range of {rest_name}, and move by at most {FIRST_JUMP:.0%} a step. Both limits widen to the whole range over "
+        f"the policy's first {ease_in.steps:,} commands (env.ease_in_steps)"
+    )

@@ -1,0 +1,32 @@
+"""Bringing a config that an earlier release stored up to today's keys."""
+
+from copy import deepcopy
+from typing import Any
+
+from embodied_sac.errors import require_format
+from embodied_sac.spaces import Spaces
+
+FORMAT_VERSION = 2
+"""The version of a run's `config.yaml` and of a sweep's plan, which both hold configs."""
+
+
+def migrated(plain: dict[str, Any], version: Any, source: object) -> dict[str, Any]:
+    """Return a copy of a stored config in today's format. Each new key gets the value that the run had in effect."""
+    plain = deepcopy(plain)
+    if version == 1:
+        _from_version_1(plain)
+    else:
+        require_format(version, FORMAT_VERSION, source)
+    return plain
+
+
+def _from_version_1(plain: dict[str, Any]) -> None:
+    env, algorithm, model = plain["env"], plain["algorithm"], plain["model"]
+    env |= {"resets_fully": "auto", "robot_name": None, "rest_action": None, "ease_in_steps": "auto"}
+    env["hints"]["round_transitions"] = algorithm["hints"]["round_transitions"]
+    model |= {"actor_batch_norm": True, "critic_activation": None}
+    algorithm["hints"] |= {key: model[key] for key in ("actor_batch_norm", "critic_activation", "random_shift")}
+    if hindsight := algorithm.get("hindsight"):
+        parts = Spaces.from_plain(plain["record"]["spaces"]).observation.values() if "record" in plain else ()
+        has_images = env["pixels"] or any(part.is_image for part in parts)
+        hindsight["images_hide_goal"] = bool(hindsight["ratio"] and has_images)

@@ -1,0 +1,80 @@
+"""Environment variables among an env's arguments. They may be secrets, so a config keeps them as `${oc.env:NAME}`,
+and only the process that makes the env reads their values."""
+
+import hashlib
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+from embodied_sac.config.schema import EnvConfig
+from embodied_sac.errors import InputError
+from embodied_sac.signing import signature
+
+KEYS = ("kwargs", "eval_kwargs", "wrappers")
+"""The keys under `env` that keep their variables unresolved."""
+VARIABLE = re.compile(r"\$\{\s*oc\.env\s*:\s*['\"]?(\w*)")
+SHORTEST_SECRET = 4
+
+
+def escaped(tree: Any) -> Any:
+    """Return unresolved config data in which OmegaConf will leave variables alone, but resolve other keys' names."""
+    return _map(lambda text: re.sub(r"(?<!\\)\$\{(?=\s*[\w.]+\s*:)", r"\\${", text), tree)
+
+
+def resolved(tree: Any) -> Any:
+    """Return plain data with each variable replaced by its value."""
+
+    def value_of(text: str) -> Any:
+        from omegaconf import OmegaConf
+        from omegaconf.errors import OmegaConfBaseException
+
+        try:
+            return OmegaConf.to_container(OmegaConf.create([text]), resolve=True)[0]  # type: ignore[index]
+        except OmegaConfBaseException as error:
+            unset = [name for name in VARIABLE.findall(text) if name not in os.environ]
+            cause = f"the environment variable {unset[0]} is not set" if unset else "that cannot be resolved"
+            raise InputError(f"The env's arguments hold {text}, but {cause}.") from error
+
+    return _map(value_of, tree)
+
+
+def values_of(env: EnvConfig) -> dict[str, str | None]:
+    """Return the value of each variable that the env's arguments read, or None where it is not set."""
+    names = VARIABLE.findall(" ".join(_texts([getattr(env, key) for key in KEYS])))
+    return {name: os.environ.get(name) for name in sorted(names)}
+
+
+def signature_of(env: EnvConfig) -> str | None:
+    """Return a digest of the variables' values that can be stored, since only this user can test a guess against it."""
+    values = values_of(env)
+    return signature(values) if values else None
+
+
+def digest(env: EnvConfig) -> str:
+    """Return a hash of the variables' values, by which a worker compares its own. It must never be stored."""
+    return hashlib.sha256(ascii(values_of(env)).encode()).hexdigest()
+
+
+def concealed(message: str, env: EnvConfig) -> str:
+    """Return an error message with each variable's name in place of its value."""
+    for name, value in values_of(env).items():
+        if value and len(value) >= SHORTEST_SECRET:
+            for spelling in (value, repr(value)[1:-1]):
+                message = message.replace(spelling, f"${{oc.env:{name}}}")
+    return message
+
+
+def _texts(tree: Any) -> list[str]:
+    texts: list[str] = []
+    _map(texts.append, tree)
+    return texts
+
+
+def _map(function: Callable[[str], Any], tree: Any) -> Any:
+    """Apply `function` to every string that reads a variable."""
+    if isinstance(tree, dict):
+        return {key: _map(function, value) for key, value in tree.items()}
+    if isinstance(tree, list | tuple):
+        return type(tree)(_map(function, value) for value in tree)
+    return function(tree) if isinstance(tree, str) and VARIABLE.search(tree) else tree

@@ -1,0 +1,61 @@
+"""Reading success and a person's takeover from a step's `info`, under the names that the field's envs use."""
+
+import warnings
+from collections.abc import Mapping
+from contextlib import suppress
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+from embodied_sac.spaces import as_numpy
+
+SUCCESS_KEYS = ("is_success", "success", "succeed")
+TAKEOVER = "intervene_action"
+"""HIL-SERL and RLinf give this key only at steps where a person acted, unless they also give a flag."""
+FLAG_KEYS = ("is_intervention", "intervene_flag")
+FLAGGED_ACTION_KEYS = (TAKEOVER, "teleop_action", "action_intervention")
+"""gym-hil and LeRobot fill in an action at every step, and only the flag says whose it is."""
+
+
+def by_name(info: Any) -> Any:
+    """LeRobot's keys may be members of an enum, such as `TeleopEvents.IS_INTERVENTION`."""
+    for key in info or ():
+        if type(key) is not str:
+            return {key.value if isinstance(key, Enum) else key: value for key, value in info.items()}
+    return info or {}
+
+
+def success_key(info: Mapping[str, Any]) -> str | None:
+    return next((key for key in SUCCESS_KEYS if key in info), None)
+
+
+def success_in(info: Mapping[str, Any], envs: int = 1) -> Any:
+    """Return a number for each env, which is NaN where the env does not say whether it has succeeded."""
+    if (key := success_key(info)) is None or (value := info[key]) is None:
+        return np.nan
+    if type(value) in (bool, np.bool_, float):
+        return value
+    # robosuite and robomimic report each stage, with the whole under "task".
+    value = value.get("task", value) if isinstance(value, Mapping) else value
+    with suppress(TypeError, ValueError, RuntimeError):
+        values = as_numpy(value).astype(float).reshape(envs)
+        return values if envs > 1 else values[0]
+    warnings.warn(f"info[{key!r}] is not one number for each env, so no success is logged.", stacklevel=1)
+    return np.nan
+
+
+def is_taken_over(info: Mapping[str, Any]) -> bool:
+    """Tell whether a person acted at this step, in a single env or in any env of a batch."""
+    for key in FLAG_KEYS:
+        if info.get(key) is not None:
+            return bool(as_numpy(info[key]).any())
+    action = info.get(TAKEOVER)
+    if isinstance(action, np.ndarray) and action.dtype == object:
+        return any(one is not None for one in action)
+    return action is not None
+
+
+def persons_action(info: Mapping[str, Any]) -> Any:
+    """Return the action of a step that was taken over, or None if the env has left it out."""
+    return next((info[key] for key in FLAGGED_ACTION_KEYS if info.get(key) is not None), None)

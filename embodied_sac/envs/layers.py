@@ -1,0 +1,118 @@
+"""Judging an env by every layer that it is made of: its wrappers, the envs of a vector env, and an adapter's env."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
+
+from embodied_sac.errors import InputError
+
+SIMULATOR_PACKAGES = (
+    *("embodied_sac", "gymnasium", "gym", "gymnasium_robotics"),
+    *("shimmy", "dm_control", "mani_skill", "envpool"),
+)
+STATELESS_WRAPPERS = (
+    *("TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics", "ClipReward"),
+    *("ClipAction", "RescaleAction", "DiscretizeAction", "StickyAction", "RepeatAction"),
+    *("FilterObservation", "FlattenObservation", "GrayscaleObservation", "ResizeObservation", "ReshapeObservation"),
+    *("RescaleObservation", "DtypeObservation", "DiscretizeObservation", "AddRenderObservation"),
+    *("TimeAwareObservation", "FrameStackObservation", "DelayObservation"),
+)
+"""Gymnasium's wrappers that keep nothing across a seeded reset. `TransformReward` and its kin run a user's function,
+and `MaxAndSkipObservation` keeps frames of the episode before."""
+RUNNING_STATISTICS = {
+    "NormalizeObservation": "model.normalize_observations=true",
+    "NormalizeReward": "algorithm.normalize_rewards=true",
+}
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """Yield the env and everything inside it, outermost first."""
+    yield env
+    inside: list[Any] = []
+    if isinstance(env, SyncVectorEnv):
+        inside = list(env.envs)
+    elif package(env) == "shimmy":
+        # An adapter in which no env can be found holds an unknown one.
+        inside = [vars(env).get("_env", vars(env).get("gym_env"))]
+    elif package(env) == "dm_control" and hasattr(env, "task"):
+        inside = [env.task, env.physics] if "_env" not in vars(env) else [env._env]
+    elif isinstance(env, gym.Wrapper | VectorWrapper) or (package(env) == "gym" and "env" in vars(env)):
+        inside = [env.env]
+    for inner in inside:
+        yield from layers(inner)
+
+
+def wrappers(env: Any) -> list[gym.Wrapper]:
+    """Return the wrappers around a single env, outermost first."""
+    return [layer for layer in layers(env) if isinstance(layer, gym.Wrapper)]
+
+
+def unknown_layer(env: Any) -> str | None:
+    """Name the innermost layer that does not come from a simulator's package, and so may drive hardware."""
+    names = [name for layer in layers(env) for name in _class_names(layer)]
+    return next((name for name in reversed(names) if not _is_known(name)), None)
+
+
+def is_known_id(spec: gym.envs.registration.EnvSpec) -> bool:
+    """Tell, without opening the env, whether an id is sure to give a simulator."""
+    return all(_is_known(name) and not name.startswith("shimmy") for name in _entry_points(spec))
+
+
+def resets_fully(env: gym.Env) -> bool:
+    """Tell whether every layer is known to keep nothing across a seeded reset."""
+    return not unknown_layer(env) and all(
+        package(layer) == "embodied_sac" or (package(layer) == "gymnasium" and _name(layer) in STATELESS_WRAPPERS)
+        for layer in wrappers(env)
+    )
+
+
+def refuse_running_statistics(env: Any) -> None:
+    for layer in layers(env):
+        names = _class_names(layer) + [f"{kind.__module__}.{kind.__name__}" for kind in type(layer).__mro__]
+        for name in names if getattr(layer, "update_running_mean", True) else ():
+            if name.startswith("gymnasium.") and (key := RUNNING_STATISTICS.get(kind := name.rpartition(".")[2])):
+                raise InputError(
+                    f"The env is wrapped in {kind}, whose statistics are not saved and differ between training, "
+                    f"evaluation and a loaded policy. Take the wrapper away, and say {key}."
+                )
+
+
+def class_name(env: object) -> str:
+    return f"{type(env).__module__}.{type(env).__qualname__}"
+
+
+def package(env: object) -> str:
+    return type(env).__module__.partition(".")[0]
+
+
+def _name(layer: object) -> str:
+    return type(layer).__name__
+
+
+def _is_known(name: str) -> bool:
+    return name.partition(".")[0] in SIMULATOR_PACKAGES
+
+
+def _class_names(layer: Any) -> list[str]:
+    if isinstance(layer, AsyncVectorEnv):
+        # Its envs are in other processes, and only their specs say what they are made of.
+        return [name for spec in layer.get_attr("spec") for name in _entry_points(spec)]
+    # envpool builds its classes at run time, and gives them another module's name.
+    is_envpool = any(kind.__module__.startswith("envpool.") for kind in type(layer).__mro__)
+    return ["envpool" if is_envpool else class_name(layer)]
+
+
+def _entry_points(spec: gym.envs.registration.EnvSpec | None) -> list[str]:
+    if spec is None:
+        return ["an env without a spec"]
+    points: list[Any] = [*(wrapper.entry_point for wrapper in spec.additional_wrappers), spec.entry_point]
+    names = [
+        point.replace(":", ".") if isinstance(point, str) else f"{getattr(point, '__module__', '')}.{point!r}"
+        for point in points
+    ]
+    # Shimmy's general adapters hold any env, and only its dm-control ids say which.
+    return [
+        f"an adapter ({name})" if name.startswith("shimmy.") and "_compatibility" in name else name for name in names
+    ]

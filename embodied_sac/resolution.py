@@ -1,0 +1,40 @@
+"""Noticing a feature that is so large, and moves so little, that float32 loses its changes."""
+
+import numpy as np
+
+LARGE = 4096.0
+"""Below this size float32 resolves 0.0005, and a smaller change cannot be told from the jitter of a body at rest."""
+SPACINGS = 4
+"""A change counts as lost if it spans fewer float32 values than this."""
+ENOUGH_CHANGES = 16
+LOST_SHARE = 0.9
+
+
+class ResolutionCheck:
+    """Counts, for each element of each part, how many of its changes from one step to the next are lost."""
+
+    def __init__(self) -> None:
+        self._counts: dict[str, np.ndarray] = {}
+
+    def flaw(self, name: str, before: np.ndarray, after: np.ndarray) -> str | None:
+        """Take consecutive values `[n, ...]` as the env gave them. If an element's changes are nearly all lost, return
+        words that complete the sentence "it has ..."."""
+        if not is_at_risk(after):
+            return None
+        before, after = (values.reshape(len(values), -1).astype(float) for values in (before, after))
+        change, size = np.abs(after - before), np.abs(after)
+        is_lost = (change > 0) & (size >= LARGE) & (change < SPACINGS * np.spacing(size.astype(np.float32)))
+        changes, lost = self._counts[name] = self._counts.get(name, 0) + np.array([change > 0, is_lost]).sum(1)
+        if not (flawed := (changes >= ENOUGH_CHANGES) & (lost >= LOST_SHARE * changes)).any():
+            return None
+        element = flawed.argmax()
+        return (
+            f"values near {after[-1, element]:.6g} in observation {name!r}, element {element}, whose changes are too "
+            "small to survive in float32. Subtract an offset from them, such as the episode's first value, or leave "
+            "them out"
+        )
+
+
+def is_at_risk(values: np.ndarray) -> bool:
+    is_wide = values.dtype.itemsize > 4 or (values.dtype.itemsize == 4 and values.dtype.kind in "iu")
+    return is_wide and values.dtype.kind in "fiu" and bool(np.abs(values).max() >= LARGE)

@@ -1,0 +1,83 @@
+"""Setting hindsight up for a run, and refusing the envs for which it would teach something wrong."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from embodied_sac.config.schema import Config
+from embodied_sac.envs.describing import Facts
+from embodied_sac.envs.goals import HINDSIGHT
+from embodied_sac.errors import InputError, require
+from embodied_sac.replay.sampling import Hindsight
+from embodied_sac.spaces import ACHIEVED, DESIRED, Spaces
+from embodied_sac.trajectory import Trajectory
+
+
+def hindsight_for(config: Config, facts: Facts, judge_goals: Callable[..., Any]) -> Hindsight | None:
+    if not (config.off_policy and (settings := config.off_policy.hindsight).ratio):
+        return None
+    parts = facts.spaces.observation
+    require(
+        {ACHIEVED, DESIRED} <= parts.keys() and facts.has_goals,
+        f"{HINDSIGHT} is {settings.ratio}, which needs an env that is not batched, has compute_reward, and observes "
+        f"{ACHIEVED} and {DESIRED}. This one has: {facts.spaces}",
+    )
+    images = [name for name, part in parts.items() if part.is_image and name not in (ACHIEVED, DESIRED)]
+    require(
+        not images or settings.images_hide_goal,
+        f"{HINDSIGHT} changes only {DESIRED}, so an image that shows the goal would show another one. If "
+        f"{' and '.join(images)} cannot show it, say algorithm.hindsight.images_hide_goal=true. Otherwise set the "
+        "ratio to 0.",
+    )
+
+    def judge(achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        reward, terminated = judge_goals(achieved, desired)
+        return reward, terminated & (not config.env.ignore_terminations)
+
+    nowhere = facts.spaces.empty_observation(1)
+    judge(nowhere[ACHIEVED], nowhere[DESIRED])
+    return Hindsight(settings.ratio, judge, keeps_penalties=True, action_repeat=config.env.action_repeat)
+
+
+class GoalCopies:
+    """Looks for columns of the observation that repeat the goal, or its offset from the achieved goal. Relabelling
+    would leave them as they are, and the learner would see two goals."""
+
+    def __init__(self, spaces: Spaces) -> None:
+        self._parts = [
+            name
+            for name, part in spaces.observation.items()
+            if name not in (ACHIEVED, DESIRED) and not (part.is_image or part.choices)
+        ]
+        self._matches: dict[str, np.ndarray] = {}
+        """For each part, `[kind, column, goal element]`: whether the column has been that copy at every step."""
+        self._first_goal: np.ndarray | None = None
+        self._has_changed: Any = False
+
+    def check(self, trajectory: Trajectory) -> None:
+        """Refuse a column that has followed the goal through a change."""
+        if not self._parts:
+            return
+        rows = {
+            name: trajectory.observation[name].reshape(trajectory.reward.size, -1).astype(np.float32)
+            for name in (ACHIEVED, DESIRED, *self._parts)
+        }
+        goal, offset = rows[DESIRED], rows[DESIRED] - rows[ACHIEVED]
+        self._first_goal = goal[0] if self._first_goal is None else self._first_goal
+        self._has_changed |= ~np.isclose(goal, self._first_goal, atol=1e-3).all(0)
+        # A goal that has always been reached may be matched by a copy of the achieved one.
+        is_telling = self._has_changed & (np.abs(offset) > 1e-3).any(0)
+        for name in list(self._parts):
+            copies = np.stack([goal, offset, -offset], 1)[:, :, None]
+            matches = self._matches.get(name, np.array(True))
+            for columns, copy in zip(rows[name], copies, strict=True):
+                if not (matches := matches & np.isclose(columns[:, None], copy, atol=1e-6)).any():
+                    self._parts.remove(name)
+                    break
+            self._matches[name] = matches
+            if found := np.flatnonzero((matches & is_telling).any((0, 2))).tolist():
+                raise InputError(
+                    f"{HINDSIGHT} changes only {DESIRED}, but columns {found} of the observation {name!r} also hold "
+                    "the goal, or its offset from the achieved goal. Take them out, or set the ratio to 0."
+                )

@@ -1,0 +1,53 @@
+import subprocess
+import sys
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+import toy_envs
+from embodied_sac.fingerprints import fingerprint
+from runs import with_test_modules
+
+SCALE = 1.0
+
+
+@dataclass
+class Settings:
+    scale: float
+
+
+def holding(value):
+    return lambda: toy_envs.Aim(value)
+
+
+def test_factories_that_differ_in_code_or_in_any_value_differ(monkeypatch):
+    def scaled():
+        return toy_envs.Aim(SCALE)
+
+    factories = [toy_envs.Aim, toy_envs.Drifting, lambda: toy_envs.Aim(1), lambda: toy_envs.Aim(2), scaled]
+    factories += [partial(toy_envs.Aim, scale=scale) for scale in (1, 2)]
+    factories += [holding(make(n)) for n in (1, 2) for make in (int, Settings, np.ones, lambda n: {"scale": [n]})]
+    found = [fingerprint(factory) for factory in factories]
+    monkeypatch.setitem(globals(), "SCALE", 2.0)
+    assert len({*found, fingerprint(scaled)}) == len(factories) + 1
+
+
+def test_what_a_factory_notes_about_its_own_calls_does_not_count():
+    made, calls = [], 0
+
+    def make_env():
+        nonlocal calls
+        calls += 1
+        made.append(toy_envs.Aim())
+        return made[-1]
+
+    before = fingerprint(make_env)
+    make_env()
+    assert fingerprint(make_env) == before
+
+
+def test_another_process_gets_the_same_fingerprint():
+    script = "import toy_envs, embodied_sac.fingerprints as f; print(f.fingerprint(toy_envs.Lamp))"
+    result = subprocess.run([sys.executable, "-c", script], env=with_test_modules(), capture_output=True, text=True)
+    assert result.stdout.strip() == fingerprint(toy_envs.Lamp)
