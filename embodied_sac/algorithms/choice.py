@@ -21,4 +21,6 @@ LEARNERS: dict[str, type[Learner[Any]]] = {
 
 def learner_for(config: Config, spaces: Spaces, backend: Backend) -> Learner[Any]:
     kind = LEARNERS[config.algorithm.loss_type]
-    return kind(config.algorithm, config.model, spaces, config.env.frame_stack, backend, config.seed)
+    learner = kind(config.algorithm, config.model, spaces, config.env.frame_stack, backend, config.seed)
+    learner.starts_trained = bool(config.runner.init_from)
+    return learner

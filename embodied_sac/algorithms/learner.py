@@ -40,6 +40,8 @@ class Learner(ABC, Generic[C]):
     head: Head
     encoders_among = "actor"
     """Whose weights the encoders' are trained with."""
+    starts_trained = False
+    """Whether the run began with another run's networks."""
 
     def __init__(self, config: C, model: ModelConfig, spaces: Spaces, frames: int, backend: Backend, seed: int) -> None:
         self.config, self.model, self.spaces, self.backend, self.seed = config, model, spaces, backend, seed

@@ -16,6 +16,7 @@ from embodied_sac.errors import require
 from embodied_sac.networks.execution import Scan
 from embodied_sac.networks.mlp import Tensors
 from embodied_sac.networks.modules import Network
+from embodied_sac.networks.perception import TRAINS_ENCODERS
 from embodied_sac.randomness import Stream, generator
 from embodied_sac.spaces import ACHIEVED, DESIRED
 from embodied_sac.trajectory import Batch, Trajectory
@@ -98,14 +99,14 @@ class OffPolicyLearner(Learner[C]):
             "targets": dict(critics) if self._rule.has_targets else {},
         }
 
-    def observe(self, state: State, trajectory: Trajectory, is_trained: bool, at_goal: np.ndarray | None) -> State:
+    def observe(self, state: State, trajectory: Trajectory, at_goal: np.ndarray | None) -> State:
         """Count a trajectory into the normalisers. If the run began with a trained actor, what that sees stays as it is
         while the critics warm up.
 
         Under hindsight, batches also hold goals and rewards that the env may never give. So the achieved goals count
         as desired ones too, and the rewards' scale leaves room for `at_goal`, the rewards for reaching them.
         """
-        if not (is_trained and state["updates"] < self.config.critic_warmup):
+        if not (self.starts_trained and state["updates"] < self.config.critic_warmup):
             state = self.with_moments(state, self.moments(trajectory))
             if at_goal is not None:
                 relabelled = trajectory.observation | {DESIRED: trajectory.observation[ACHIEVED]}
@@ -161,11 +162,16 @@ class OffPolicyLearner(Learner[C]):
         shuffled = rng.permuted(np.tile(np.arange(critics.members), (updates, 1)), axis=1)
         subset = torch.from_numpy(shuffled[:, : config.critic_subsample_size])
 
+        observation = self.perception.prepared(batch.observation, scaling, rng)
+        if self.starts_trained and config.critic_warmup:
+            # A trained actor must not change while the critics warm up, and it acts on the encoders' features.
+            observation[TRAINS_ENCODERS] = torch.tensor([float(number > config.critic_warmup) for number in numbers])
+
         def each(value: Tensor) -> Tensor:
             return value.expand(updates, *value.shape)
 
         return Inputs(
-            observation=self.perception.prepared(batch.observation, scaling, rng),
+            observation=observation,
             action=self.units.from_env(batch.action),
             reward=reward,
             discount=batch.discount if config.bootstrap_type == "always" else batch.discount * ~batch.terminated,

@@ -20,6 +20,8 @@ from embodied_sac.spaces import SMALLEST_IMAGE, Part, Spaces
 
 FEATURE_LIMIT = 10.0
 ENCODER = "encoder/"
+TRAINS_ENCODERS = "trains_encoders"
+"""If a prepared observation has this key, the encoders' gradients are multiplied by its value."""
 
 
 @dataclass(frozen=True)
@@ -126,6 +128,8 @@ class Perception:
             x = x.float().div_(255) if part.dtype == "uint8" else x
             prefix = f"{ENCODER}{name}:"
             x = self.encoders[name](under(prefix, weights), under(prefix, fixed), x)[0]
+            if TRAINS_ENCODERS in prepared:
+                x = x.detach() + prepared[TRAINS_ENCODERS] * (x - x.detach())
             features.append(F.layer_norm(x, x.shape[-1:]).tanh())
         return torch.cat(features, -1) if len(features) > 1 else features[0]
 

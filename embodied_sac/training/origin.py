@@ -12,7 +12,7 @@ from embodied_sac.config.schema import Config
 from embodied_sac.errors import InputError, require
 from embodied_sac.replay.buffer import TrajectoryReplayBuffer
 from embodied_sac.replay.maintenance import require_fitting
-from embodied_sac.replay.store import Survey, adopt, damage_report, find_buffer, is_buffer, missing, survey
+from embodied_sac.replay.store import Survey, adopt, damage_report, find_buffer, is_buffer, is_run, missing, survey
 from embodied_sac.spaces import Spaces
 from embodied_sac.training.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
 from embodied_sac.training.folder import Record, RunFolder, differences
@@ -46,10 +46,10 @@ class Inheritance:
         algorithm, data, demos = config.off_policy, None, None
         if algorithm and (load_path := algorithm.replay_buffer.load_path):
             with _blamed_on("algorithm.replay_buffer.load_path"):
-                data = _usable(Path(load_path), spaces, may_have_more=False)
+                data = _usable(Path(load_path), config, spaces, may_have_more=False)
         if algorithm and (load_path := algorithm.demo_buffer.load_path):
             with _blamed_on("algorithm.demo_buffer.load_path"):
-                demos = _usable(Path(load_path), spaces, may_have_more=True)
+                demos = _usable(Path(load_path), config, spaces, may_have_more=True)
                 count, needed = len(demos.span), algorithm.demo_buffer.min_buffer_size
                 require(count >= needed, f"It has {count} trajectories, and demo_buffer.min_buffer_size is {needed}.")
         if config.runner.init_from:
@@ -87,10 +87,13 @@ def _blamed_on(key: str) -> Iterator[None]:
         raise InputError(f"{key} cannot be used. {error}") from error
 
 
-def _usable(path: Path, spaces: Spaces, may_have_more: bool) -> Survey:
+def _usable(path: Path, config: Config, spaces: Spaces, may_have_more: bool) -> Survey:
     data = survey(find_buffer(path)).require_sound()
     require(data.shards, f"{data.folder} is empty.")
     require_fitting(data, spaces, "the env", may_have_more)
+    if data.folder.name == "buffer" and is_run(data.folder.parent):
+        theirs, ours = RunFolder(data.folder.parent).read()[0].env.action_repeat, config.env.action_repeat
+        require(theirs == ours, f"Its steps were taken with env.action_repeat={theirs}, and this run has {ours}.")
     return data
 
 

@@ -35,7 +35,6 @@ class Replay:
             hindsight,
         )
         self._goal_copies = GoalCopies(learner.spaces) if hindsight else None
-        self._is_trained = bool(config.runner.init_from)
         for source in (buffer, demos) if demos else (buffer,):
             source.device = learner.backend.device
 
@@ -98,4 +97,4 @@ class Replay:
         if self._hindsight and (state["observations"] or state["rewards"]):
             achieved = np.concatenate(trajectory.next_observation[ACHIEVED])
             at_goal = self._hindsight.action_repeat * self._hindsight.judge(achieved, achieved)[0]
-        return self._learner.observe(state, trajectory, self._is_trained, at_goal)
+        return self._learner.observe(state, trajectory, at_goal)

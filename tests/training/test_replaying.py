@@ -106,3 +106,9 @@ def test_demonstrations_unlike_the_env_are_refused(observations, actions, messag
     with pytest.raises(InputError, match=message):
         train("run", f"{DEMOS}.load_path=demos")
     assert not Path("run").exists()
+
+
+def test_another_runs_steps_are_refused_if_they_have_another_action_repeat():
+    train("source", "env.action_repeat=2")
+    with pytest.raises(InputError, match=r"taken with env.action_repeat=2, and this run has 1"):
+        train("run", f"{DEMOS}.load_path=source")

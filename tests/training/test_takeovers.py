@@ -39,12 +39,14 @@ def test_a_takeover_that_is_no_action_is_named(takeover):
         train("run", *toy("Assisted", takeover=takeover))
 
 
-def test_the_critics_can_warm_up_before_the_actor_changes():
+@pytest.mark.parametrize("env", [[], [*toy("Lamp"), "env.observation_keys=[cameras/front]"]])
+def test_the_critics_can_warm_up_before_the_actor_changes(env):
     def action(run):
-        return embodied_sac.load_policy(run)([1.0, 0.0, 0.5])
+        image = {"cameras": {"front": np.arange(768).reshape(16, 16, 3).astype(np.uint8)}}
+        return embodied_sac.load_policy(run)(image if env else [1.0, 0.0, 0.5])
 
-    warm = ["algorithm=sac_fast", "runner.init_from=source"]
-    train("source", warm[0])
+    warm = [*env, "algorithm=sac_fast", "runner.init_from=source"]
+    train("source", *warm[:-1])
     train("run", *warm, "algorithm.critic_warmup=6")
     train("longer", *warm, "algorithm.critic_warmup=5")
     assert action("run") == action("source") != action("longer")
