@@ -1,22 +1,20 @@
-"""Importing what a config names, and repeating a user's imports in another process."""
+"""Importing what a config names, and telling the user's own modules from libraries."""
 
-import importlib
-import importlib.util
+import dis
 import os
 import pkgutil
 import site
 import sys
 import sysconfig
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
-from importlib.machinery import SourceFileLoader
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 from embodied_sac.errors import InputError
 
-_named_modules: set[str] = set()
+named_modules: set[str] = set()
 """The modules that a config has named, wherever they are installed."""
 
 
@@ -39,7 +37,7 @@ def imported(name: str, context: str) -> Any:
             f"{context}, which cannot be imported from {os.getcwd()} or the Python path: {error}"
         ) from error
     if isinstance(found, ModuleType):
-        _named_modules.add(found.__name__)
+        named_modules.add(found.__name__)
     return found
 
 
@@ -81,31 +79,25 @@ def is_users(module: str) -> bool:
     return not file.startswith(_library_folders()) and module.partition(".")[0] != __package__
 
 
-def users_modules() -> dict[str, str]:
-    """Return the name and file of each of the user's modules that has been imported, in an order that repeats that.
-
-    `sys.modules` lists a module after those that it imports. Those must not run ahead of it, so they are put last.
-    """
-    files, importers = {}, list[str]()
-    for name, module in list(sys.modules.items()):
-        spec = getattr(module, "__spec__", None) if is_users(name) or name in _named_modules else None
-        is_ordinary = spec and spec.name == name and type(spec.loader) is SourceFileLoader
-        # A module whose import is still under way is the one that started this run.
-        if spec and is_ordinary and not getattr(spec, "_initializing", False) and os.path.exists(spec.origin):
-            files[name], mentioned = spec.origin, spec.loader.get_code(name).co_names
-            importers = [other for other in importers if not {other, other.rpartition(".")[2]} & {*mentioned}]
-            importers.append(name)
-    return {name: files[name] for name in importers} | files
+def shared_numbers() -> dict[tuple[str, ...], float]:
+    """Return the numbers that the user's modules and their classes hold, which all instances of an env share."""
+    numbers: dict[tuple[str, ...], float] = {}
+    for name in filter(is_users, list(sys.modules)):
+        values = vars(sys.modules[name])
+        classes = {
+            key: vars(kind) for key, kind in values.items() if isinstance(kind, type) and kind.__module__ == name
+        }
+        for owner, held in ({"": values} | classes).items():
+            numbers |= {(name, owner, key): value for key, value in held.items() if type(value) in (int, float)}
+    return numbers
 
 
-def import_again(modules: Mapping[str, str]) -> None:
-    """Import what `users_modules` found in another process, apart from modules that this machine does not have."""
-    for name, file in modules.items():
-        spec = None
-        with suppress(ModuleNotFoundError, ValueError):
-            spec = importlib.util.find_spec(name)
-        if spec and os.path.basename(spec.origin or "") == os.path.basename(file):
-            imported(name, f"The program has imported {name}")
+def instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    """Yield the instructions of `code`, and of every function and class that it defines."""
+    yield from (instruction for instruction in dis.get_instructions(code) if instruction.opname != "EXTENDED_ARG")
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from instructions(constant)
 
 
 @cache

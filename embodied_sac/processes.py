@@ -17,7 +17,7 @@ from typing import Any
 import cloudpickle
 
 from embodied_sac.errors import InputError, RunError, in_a_line
-from embodied_sac.imports import import_again, users_modules
+from embodied_sac.setup_steps import SetupSteps
 
 GRACE_SECONDS = 10.0
 """How long a child has to close what it holds, before it is killed."""
@@ -111,17 +111,17 @@ def packed(value: Any) -> bytes:
 
 
 def packed_env(name: str, build: Callable[[], Any]) -> bytes:
-    """Pack `build` with what another process must take over first: the command line, and the user's imports."""
+    """Pack `build` with the steps that another process must repeat first."""
     try:
-        return packed((sys.argv, users_modules(), packed(build)))
+        return packed((SetupSteps.of_this_process(), packed(build)))
     except Exception as error:
         raise InputError(f"The env cannot be sent to {name}, another process: {error}") from error
 
 
 def built(packed_build: bytes) -> Any:
-    """Call what `packed_env` packed. An import may have changed another module, as by lowering a speed limit."""
-    sys.argv, modules, build = pickle.loads(packed_build)
-    import_again(modules)
+    """Call what `packed_env` packed."""
+    steps, build = pickle.loads(packed_build)
+    steps.repeat()
     return pickle.loads(build)()
 
 

@@ -6,8 +6,9 @@ LARGE = 4096.0
 """Below this size float32 resolves 0.0005, and a smaller change cannot be told from the jitter of a body at rest."""
 SPACINGS = 4
 """A change counts as lost if it spans fewer float32 values than this."""
+JITTER = 1e-5
 ENOUGH_CHANGES = 16
-LOST_SHARE = 0.9
+LOST_SHARE = 0.75
 
 
 class ResolutionCheck:
@@ -23,15 +24,14 @@ class ResolutionCheck:
             return None
         before, after = (values.reshape(len(values), -1).astype(float) for values in (before, after))
         change, size = np.abs(after - before), np.abs(after)
-        is_lost = (change > 0) & (size >= LARGE) & (change < SPACINGS * np.spacing(size.astype(np.float32)))
-        changes, lost = self._counts[name] = self._counts.get(name, 0) + np.array([change > 0, is_lost]).sum(1)
+        is_lost = (change > JITTER) & (size >= LARGE) & (change < SPACINGS * np.spacing(size.astype(np.float32)))
+        changes, lost = self._counts[name] = self._counts.get(name, 0) + np.array([change > JITTER, is_lost]).sum(1)
         if not (flawed := (changes >= ENOUGH_CHANGES) & (lost >= LOST_SHARE * changes)).any():
             return None
         element = flawed.argmax()
         return (
             f"values near {after[-1, element]:.6g} in observation {name!r}, element {element}, whose changes are too "
-            "small to survive in float32. Subtract an offset from them, such as the episode's first value, or leave "
-            "them out"
+            "small to survive in float32. Have the env subtract an offset from them, such as their first value"
         )
 
 

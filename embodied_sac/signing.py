@@ -5,6 +5,7 @@ import json
 import os
 import secrets
 import tempfile
+import warnings
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -30,4 +31,5 @@ def _key(folder: Path) -> bytes:
                 # A link never replaces a file, so jobs that start together all end up with the first key.
                 os.link(file.name, path)
         return path.read_bytes() or key
+    warnings.warn(f"{path} cannot be written, so later commands will not know this run as yours.", stacklevel=1)
     return key

@@ -17,7 +17,9 @@ SMALLEST_IMAGE = 16
 
 def as_numpy(values: Any) -> np.ndarray:
     """Convert to an array, also from a tensor that requires a gradient or that is on a GPU."""
-    return values.detach().cpu().numpy() if hasattr(values, "detach") else np.asarray(values)
+    if not hasattr(values, "detach"):
+        return np.asarray(values)
+    return (values.float() if str(values.dtype) == "torch.bfloat16" else values).detach().cpu().numpy()
 
 
 def named_parts(observation: Any, name: str = "") -> dict[str, Any]:

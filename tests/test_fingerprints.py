@@ -1,9 +1,11 @@
+import argparse
 import subprocess
 import sys
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import torch
 
 import toy_envs
 from embodied_sac.fingerprints import fingerprint
@@ -21,6 +23,25 @@ def holding(value):
     return lambda: toy_envs.Aim(value)
 
 
+def setting(scale):
+    def make_env():
+        env = toy_envs.Aim()
+        env.scale = scale
+        return env
+
+    return make_env
+
+
+def test_values_that_a_factory_does_not_read_do_not_count(monkeypatch):
+    def from_arguments(**values):
+        arguments = argparse.Namespace(**values)
+        return lambda: toy_envs.Aim(arguments.scale).action_space.seed(0)
+
+    first = fingerprint(from_arguments(scale=1, seed=0))
+    monkeypatch.setitem(globals(), "seed", 1)
+    assert first == fingerprint(from_arguments(scale=1, seed=1)) != fingerprint(from_arguments(scale=2, seed=0))
+
+
 def test_factories_that_differ_in_code_or_in_any_value_differ(monkeypatch):
     def scaled():
         return toy_envs.Aim(SCALE)
@@ -28,6 +49,8 @@ def test_factories_that_differ_in_code_or_in_any_value_differ(monkeypatch):
     factories = [toy_envs.Aim, toy_envs.Drifting, lambda: toy_envs.Aim(1), lambda: toy_envs.Aim(2), scaled]
     factories += [partial(toy_envs.Aim, scale=scale) for scale in (1, 2)]
     factories += [holding(make(n)) for n in (1, 2) for make in (int, Settings, np.ones, lambda n: {"scale": [n]})]
+    factories += [holding(value) for value in (np.tanh, np.square, abs, max, torch.ones(1), torch.zeros(1))]
+    factories += [setting(1), setting(2)]
     found = [fingerprint(factory) for factory in factories]
     monkeypatch.setitem(globals(), "SCALE", 2.0)
     assert len({*found, fingerprint(scaled)}) == len(factories) + 1

@@ -99,8 +99,9 @@ class Collector:
             self._rows(which),
             Moment(self._history.rows(which), which, self._episodes[which], self._fleet.steps[which]),
         )
-        action = policy(now)
-        outcome = self._eased_step(self.ease_in, action, now) if self.ease_in else self._step(action, which)
+        outcome = self._step(action := policy(now), which)
+        if self.ease_in and self._on_policy and not outcome.intervened[0]:
+            outcome = outcome._replace(action=action)
         steps = Trajectory(
             observation=before,
             next_observation=self._rows(which),
@@ -111,13 +112,8 @@ class Collector:
         )
         self._tape.write(which, steps)
 
-    def _eased_step(self, ease_in: EaseIn, action: np.ndarray, now: Moment) -> Outcome:
-        command = action.clip(*ease_in.limits(self._fleet.observation, now.step[0])).astype(action.dtype)
-        ease_in.note(outcome := self._step(command, now.which))
-        return outcome._replace(action=action) if self._on_policy and not outcome.intervened[0] else outcome
-
     def _step(self, actions: np.ndarray, which: np.ndarray) -> Outcome:
-        outcome = self._fleet.step(actions, which)
+        outcome = self.ease_in.step(self._fleet, actions, which) if self.ease_in else self._fleet.step(actions, which)
         self._history.push(which, self._fleet.observation)
         self._open[which] = ~(outcome.terminated | outcome.truncated)
         return outcome

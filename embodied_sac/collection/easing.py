@@ -4,9 +4,9 @@ import numpy as np
 
 from embodied_sac.config.schema import Config
 from embodied_sac.envs.describing import DECLARE, Facts
-from embodied_sac.envs.fleet import Outcome
+from embodied_sac.envs.fleet import Fleet, Outcome
 from embodied_sac.errors import InputError, require, suggest
-from embodied_sac.spaces import Observation, Spaces
+from embodied_sac.spaces import Spaces
 
 USUAL_STEPS = 5000
 FIRST_JUMP = 0.02
@@ -18,10 +18,12 @@ POSE_SLACK = 0.05
 
 
 class EaseIn:
-    """Limits the commands of one robot. Both limits grow geometrically, to the whole range after `steps`."""
+    """Limits the commands of one robot. After `random_steps`, both limits grow geometrically over `steps`."""
 
-    def __init__(self, spaces: Spaces, rest_action: float | tuple[float, ...] | str | None, steps: int) -> None:
-        self.steps, self.progress = steps, 0.0
+    def __init__(
+        self, spaces: Spaces, rest_action: float | tuple[float, ...] | str | None, random_steps: int, steps: int
+    ) -> None:
+        self.steps, self._random_steps, self._progress = steps, random_steps, 0.0
         self._low, self._high = np.reshape([spaces.action_low, spaces.action_high], (2, *spaces.action_shape))
         self._pose = rest_action if isinstance(rest_action, str) else None
         self._rest = self._last = self._low
@@ -47,19 +49,26 @@ class EaseIn:
             require(not spaces.outside_bounds(self._rest[None]).any(), f"env.rest_action is out of bounds: {spaces}")
         self._was_taken_over = False
 
-    def limits(self, observation: Observation, step: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return the lowest and the highest command for this step of an episode. A measured pose is read as the
-        episode starts, and again when a person lets go."""
+    def advance_to(self, transitions: int) -> None:
+        self._progress = min(1.0, max(0, transitions - self._random_steps) / self.steps)
+
+    def limits(self, fleet: Fleet) -> tuple[np.ndarray, np.ndarray]:
+        """Return the lowest and the highest next command. A measured pose is read as the episode starts, and again
+        when a person lets go."""
+        step = fleet.steps[0]
         if self._pose and (step == 0 or self._was_taken_over):
-            self._rest = self._measured(observation[self._pose].reshape(self._low.shape))
+            self._rest = self._measured(fleet.observation[self._pose].reshape(self._low.shape))
         last, span = self._rest if step == 0 else self._last, self._high - self._low
-        jump, reach = (span * first ** (1 - self.progress) for first in (FIRST_JUMP, FIRST_REACH))
+        jump, reach = (span * first ** (1 - self._progress) for first in (FIRST_JUMP, FIRST_REACH))
         bounds = np.array([self._rest - reach, self._rest + reach]).clip(last - jump, last + jump)
         low, high = bounds.clip(self._low, self._high)
         return low, high
 
-    def note(self, outcome: Outcome) -> None:
+    def step(self, fleet: Fleet, action: np.ndarray, which: np.ndarray) -> Outcome:
+        """Step the robot with the nearest command that the limits allow."""
+        outcome = fleet.step(action.clip(*self.limits(fleet)).astype(action.dtype), which)
         self._last, self._was_taken_over = outcome.action[0], bool(outcome.intervened[0])
+        return outcome
 
     def _measured(self, pose: np.ndarray) -> np.ndarray:
         rest = pose.clip(self._low, self._high)
@@ -89,8 +98,12 @@ def ease_in_for(config: Config, facts: Facts, env_steps: int) -> EaseIn | None:
     steps = (0 if config.runner.init_from else USUAL_STEPS) if env.ease_in_steps == "auto" else env.ease_in_steps
     require(steps or env.rest_action is None, "env.rest_action has no effect unless env.ease_in_steps is above 0.")
     random_steps = config.off_policy.random_steps if config.off_policy else 0
-    is_over = not steps or env_steps // env.action_repeat >= random_steps + steps
-    return None if is_over else EaseIn(facts.spaces, env.rest_action, steps)
+    transitions = env_steps // env.action_repeat
+    if not steps or transitions >= random_steps + steps:
+        return None
+    ease_in = EaseIn(facts.spaces, env.rest_action, random_steps, steps)
+    ease_in.advance_to(transitions)
+    return ease_in
 
 
 def describe_commands(config: Config, spaces: Spaces, ease_in: EaseIn | None, random_left: int) -> str:
@@ -104,5 +117,5 @@ def describe_commands(config: Config, spaces: Spaces, ease_in: EaseIn | None, ra
     return (
         f"robot    will be sent {random}the policy's commands. They start within {FIRST_REACH:.0%} of the action's "
         f"range of {rest_name}, and move by at most {FIRST_JUMP:.0%} a step. Both limits widen to the whole range over "
-        f"the policy's first {ease_in.steps:,} commands (env.ease_in_steps)"
+        f"{ease_in.steps:,} commands (env.ease_in_steps)"
     )

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from embodied_sac.collection.easing import EaseIn
 from embodied_sac.collection.history import History
 from embodied_sac.config.schema import Config
 from embodied_sac.envs.describing import Facts
@@ -53,7 +54,8 @@ def play(
     policy: Callable[[Observation], np.ndarray],
     fleet: Fleet,
     config: Config,
-    watch: Callable[[np.ndarray], None] = lambda _: None,
+    watch: Callable[[np.ndarray], None] | None = None,
+    ease_in: EaseIn | None = None,
 ) -> Played:
     """Every evaluation of a run plays the same episodes, so that two of them differ only by the policy.
 
@@ -70,9 +72,12 @@ def play(
         for name, part in history.rows(which).items():
             played.first[name][first + which] = part
         while len(which):
-            watch(rows := first + which)
+            rows = first + which
+            if watch:
+                watch(rows)
             # The whole batch acts, so that an episode's numbers do not depend on when the others end.
-            outcome = fleet.step(policy(history.rows(slice(None)))[which], which)
+            actions = policy(history.rows(slice(None)))[which]
+            outcome = ease_in.step(fleet, actions, which) if ease_in else fleet.step(actions, which)
             history.push(which, fleet.observation)
             played.returns[rows] += outcome.reward
             played.discounted[rows] += discount * outcome.reward

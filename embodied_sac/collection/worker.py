@@ -36,7 +36,7 @@ class Order:
     env_steps: int
     """Of the run, before this round."""
     random_transitions: int
-    """How many more the run takes with uniform actions. It goes on falling below 0."""
+    """How many more the run takes with uniform actions."""
     digest: Digest | None
 
 
@@ -94,8 +94,7 @@ class Worker:
     def collect(self, order: Order) -> Share:
         config, version, error = self._config, order.policy or self._newest, None
         if ease_in := self._collector.ease_in:
-            own_commands = min(order.env_steps // config.env.action_repeat, -order.random_transitions)
-            ease_in.progress = min(1.0, max(0, own_commands) / ease_in.steps)
+            ease_in.advance_to(order.env_steps // config.env.action_repeat)
         policy = self._policy(version, order)
         if config.algorithm.whole_episodes:
             cap = episode_cap(self.fleet.facts, config)
@@ -122,7 +121,7 @@ class Worker:
                 raise RunError("The evaluation was stopped.")
 
         self._collector.abandon_episodes()
-        return play(actor, self.fleet, self._config, watch)
+        return play(actor, self.fleet, self._config, watch, self._collector.ease_in)
 
     def restore(self, trajectory: Trajectory, since: Sequence[int]) -> bool:
         own = slice(self._envs.start, self._envs.stop)
@@ -157,7 +156,7 @@ class Worker:
                 return exploring(now)
             left -= self._config.env.num_envs
             if ease_in := self._collector.ease_in:
-                return np.array([rng.uniform(*ease_in.limits(self.fleet.observation, now.step[0]))], np.float32)
+                return np.array([rng.uniform(*ease_in.limits(self.fleet))], np.float32)
             uniform = rng.uniform(-1, 1, (len(now.which), units.size)).astype(np.float32)
             return units.to_env(torch.from_numpy(uniform)).numpy()
 

@@ -18,8 +18,21 @@ SHORTEST_SECRET = 4
 
 
 def escaped(tree: Any) -> Any:
-    """Return unresolved config data in which OmegaConf will leave variables alone, but resolve other keys' names."""
-    return _map(lambda text: re.sub(r"(?<!\\)\$\{(?=\s*[\w.]+\s*:)", r"\\${", text), tree)
+    """Return unresolved config data in which OmegaConf will leave each variable alone, with any interpolation around
+    it, and resolve the rest."""
+
+    def escape(text: str) -> str:
+        opened, kept = list[int](), set[int]()
+        for bracket in re.finditer(r"\$\{|[{}]", text):
+            if bracket[0] == "}":
+                del opened[-1:]
+                continue
+            opened.append(bracket.start())
+            if VARIABLE.match(text, bracket.start()):
+                kept |= {place for place in opened if text[place] == "$" and text[place - 1 : place] != "\\"}
+        return "".join("\\" * (place in kept) + letter for place, letter in enumerate(text))
+
+    return _map(escape, tree)
 
 
 def resolved(tree: Any) -> Any:

@@ -18,7 +18,10 @@ from embodied_sac.trajectory import Trajectory
 COLUMNS = ("observations", "actions", "rewards", "terminals", "next_observations")
 END_COLUMNS = ("timeouts", "episode_terminals", "truncations")
 """Each is 1 at the last step of an episode that did not terminate. d3rlpy's `episode_terminals` is 1 at every end."""
-ABOUT_EPISODES = re.compile(r"done|end|episode|first|last|mask|reset|start|termin|timeout|traj|trunc", re.IGNORECASE)
+ABOUT_EPISODES = re.compile(
+    r"done|episod|termin|timeout|traj|trunc|discount|(?<![a-z])(end|first|last|mask|reset|start|step|time)s?(?![a-z])",
+    re.IGNORECASE,
+)
 ROWS_AT_ONCE = 1 << 20
 
 
@@ -43,12 +46,12 @@ def read(path: Path, env_time_limit: int | None, ends: Ends) -> Iterator[Source]
             hdf5.dataset(file, name, rows, ())
         for name in ends.ignored:
             require(name in file, f"--ignore names {name}, which it does not have.")
+        with hdf5.reading():
+            _refuse_unknown_ends(file, rows, {*COLUMNS, *end_columns, *ends.ignored})
         time_limit = ends.time_limit
         if "next_observations" in file:
             hdf5.dataset(file, "next_observations", rows, part.shape)
         else:
-            with hdf5.reading():
-                _refuse_unknown_ends(file, rows, {*COLUMNS, *end_columns, *ends.ignored})
             time_limit = env_time_limit if time_limit is None and not end_columns else time_limit
             require(
                 end_columns or time_limit is not None,
@@ -61,27 +64,29 @@ def read(path: Path, env_time_limit: int | None, ends: Ends) -> Iterator[Source]
 
 
 def _refuse_unknown_ends(file: h5py.File, rows: int, known: set[str]) -> None:
-    """Flags, episode numbers and lists of lengths are all whole numbers. Inside a group, such as D4RL's `infos`, only
-    a column whose name speaks of episodes counts."""
+    """A column may mark ends if it varies and its name speaks of episodes. Unless `next_observations` shows the ends,
+    so may any column of text or whole numbers outside of a group, such as flags, episode numbers or lengths."""
     names: list[str] = []
     file.visit(names.append)
     for name in names:
         column = file[name]
-        if name in known or not isinstance(column, h5py.Dataset) or column.dtype.kind not in "biuf":
+        if name in known or name.startswith("metadata/") or not (isinstance(column, h5py.Dataset) and column.shape):
             continue
-        is_a_list = column.shape and column.size == len(column) <= rows + 1
-        if is_a_list and ("/" not in name or ABOUT_EPISODES.search(name)) and _varies_in_whole_numbers(column, rows):
+        is_named = bool(ABOUT_EPISODES.search(name))
+        is_narrow = 0 < column.size <= (1 if len(column) == rows else 2) * len(column)
+        is_in_doubt = is_named or ("/" not in name and "next_observations" not in file)
+        if is_narrow and is_in_doubt and _varies(column, rows, in_whole_numbers=not is_named):
             raise InputError(
                 f"Its column {name} may mark where episodes end. If it is 1 at each episode's last step, say --ends "
-                f"{name}. If it does not mark episodes, say --ignore {name}."
+                f"{name}. If it does not mark episodes, or they are marked otherwise, say --ignore {name}."
             )
 
 
-def _varies_in_whole_numbers(column: h5py.Dataset, rows: int) -> bool:
+def _varies(column: h5py.Dataset, rows: int, in_whole_numbers: bool) -> bool:
     varies = len(column) != rows
     for first in range(0, len(column), ROWS_AT_ONCE):
-        values = column[first : first + ROWS_AT_ONCE].astype(float)
-        if (values != values.round()).any():
+        values = column[first : first + ROWS_AT_ONCE]
+        if in_whole_numbers and values.dtype.kind == "f" and (values != values.round()).any():
             return False
         varies |= bool((values != column[0]).any())
     return varies
@@ -98,6 +103,7 @@ def _pieces(file: h5py.File, source: Source, end_columns: list[str], time_limit:
         before, count = rows["observations"], len(rows["observations"])
         flags = np.array([rows[name].reshape(count) for name in ("terminals", *end_columns)], float)
         require(np.isfinite(flags).all(), f"A NaN is among the flags, from episode {episode} on.")
+        require(np.isin(flags[1:], (0, 1)).all(), f"{' and '.join(end_columns)} must be 0 or 1 at every step.")
         terminal = flags[0] != 0
         timeout = (flags[1:] != 0).any(0) & ~terminal
         timeout[-1] |= first + count == total and not terminal[-1]

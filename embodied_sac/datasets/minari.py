@@ -21,8 +21,8 @@ from embodied_sac.spaces import Part, Spaces
 from embodied_sac.trajectory import Trajectory
 
 DATA, METADATA = "main_data.hdf5", "metadata.json"
-VERSION = "0.5.0"
-"""The oldest Minari that reads what is written here. A Minari refuses a dataset from a later one than itself."""
+VERSION, VERSION_WITH_IMAGES = "0.5.0", "0.5.4"
+"""The oldest Minari from which on all read what is written here. 0.5.3 takes every image for a JPEG."""
 
 Places = dict[str, tuple[str, Part]]
 """For each part of the observation: its path in an episode's group, and its type."""
@@ -77,9 +77,13 @@ def write(buffer: TrajectoryReplayBuffer, folder: Path, name: str) -> None:
         "observation_space": json.dumps(_observation_space(spaces.observation)),
         "action_space": json.dumps(_action_space(spaces)),
         "dataset_size": round((folder / "data" / DATA).stat().st_size / 1e6, 1),
-        "minari_version": VERSION,
+        "minari_version": VERSION_WITH_IMAGES if any(map(_is_jpeg_to_minari, spaces.observation.values())) else VERSION,
     }
     (folder / "data" / METADATA).write_text(json.dumps(metadata))
+
+
+def _is_jpeg_to_minari(part: Part) -> bool:
+    return part.dtype == "uint8" and len(part.shape) in (2, 3) and min(part.shape[:2]) >= 32
 
 
 def _pieces(file: h5py.File, number: int, places: Places, spaces: Spaces) -> Iterator[Trajectory]:

@@ -55,7 +55,6 @@ class Fleet(ABC):
         begun = self._reset(seeds)
         self.steps[begun] = 0
         self._require_sound_observations(begun)
-        self._previous = {key: values for key, values in self._previous.items() if key[0] not in begun}
         return begun
 
     def step(self, actions: np.ndarray, which: np.ndarray) -> Outcome:
@@ -98,7 +97,7 @@ class Fleet(ABC):
         """`given` is a part `[envs, ...]` as the envs from `n` on returned it, before it became float32."""
         before, self._previous[n, name] = self._previous.get((n, name)), as_numpy(given).copy()
         if before is not None and (flaw := self._resolution.flaw(name, before, self._previous[n, name])):
-            raise InputError(f"{self.names[n]} returns {flaw} with env.observation_keys.")
+            raise InputError(f"{self.names[n]} returns {flaw}.")
 
     def _fault(self, n: int, what: str, why: str = "") -> RunError:
         when = f"at step {self.steps[n]} of its episode" if self.steps[n] else "at its reset"

@@ -55,6 +55,10 @@ def unknown_layer(env: Any) -> str | None:
     return next((name for name in reversed(names) if not _is_known(name)), None)
 
 
+def is_known_class(kind: type) -> bool:
+    return _is_known(kind.__module__)
+
+
 def is_known_id(spec: gym.envs.registration.EnvSpec) -> bool:
     """Tell, without opening the env, whether an id is sure to give a simulator."""
     return all(_is_known(name) and not name.startswith("shimmy") for name in _entry_points(spec))
@@ -70,13 +74,16 @@ def resets_fully(env: gym.Env) -> bool:
 
 def refuse_running_statistics(env: Any) -> None:
     for layer in layers(env):
-        names = _class_names(layer) + [f"{kind.__module__}.{kind.__name__}" for kind in type(layer).__mro__]
-        for name in names if getattr(layer, "update_running_mean", True) else ():
-            if name.startswith("gymnasium.") and (key := RUNNING_STATISTICS.get(kind := name.rpartition(".")[2])):
-                raise InputError(
-                    f"The env is wrapped in {kind}, whose statistics are not saved and differ between training, "
-                    f"evaluation and a loaded policy. Take the wrapper away, and say {key}."
-                )
+        kinds = [kind.__name__ for kind in type(layer).__mro__ if kind.__module__.startswith("gymnasium.")]
+        found = [kind for kind in kinds if kind in RUNNING_STATISTICS and layer.update_running_mean]
+        if isinstance(layer, AsyncVectorEnv) and all(layer.call("has_wrapper_attr", "update_running_mean")):
+            found = list(RUNNING_STATISTICS) * any(layer.get_attr("update_running_mean"))
+        if found:
+            raise InputError(
+                f"The env is wrapped in {' or '.join(found)}, whose statistics are not saved and differ between "
+                "training, evaluation and a loaded policy. Take the wrapper away. A learner that needs it has "
+                f"{' or '.join(map(RUNNING_STATISTICS.__getitem__, found))}."
+            )
 
 
 def class_name(env: object) -> str:

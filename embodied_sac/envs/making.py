@@ -156,7 +156,7 @@ def dressed(env: gym.Env, config: EnvConfig, check: Callable[[gym.Env], gym.Env]
         if config.action_repeat > 1:
             env = ActionRepeat(env, config.action_repeat)
         env = Pixels(env, config.image_size, config.cameras) if config.pixels else env
-        _require_seeded_reset(env)
+        require_seeded_reset(env, ["seed"])
     except BaseException:
         env.close()
         raise
@@ -190,15 +190,16 @@ def _with_time_limit(env: gym.Env, steps: int) -> gym.Env:
     return env if limits else gym.wrappers.TimeLimit(env, steps)
 
 
-def _require_seeded_reset(env: gym.Env) -> None:
-    """We pass a seed to the outermost layer. Gymnasium's wrappers pass a seed and options to the layer inside."""
-    passed = ["seed"]
+def require_seeded_reset(env: gym.Env, passed: list[str]) -> None:
+    """Check that each layer's `reset` takes what it is `passed`. Gymnasium's wrappers pass a seed and options."""
     for layer in (*wrappers(env), env.unwrapped):
         try:
-            inspect.signature(layer.reset).bind_partial(**dict.fromkeys(passed))
+            arguments = inspect.signature(layer.reset).bind_partial(**dict.fromkeys(passed)).arguments
         except TypeError:
             raise InputError(
                 f"{class_name(layer)}.reset must take {' and '.join(passed)}. Write it as `def reset(self, *, "
                 "seed=None, options=None)`, call `super().reset(seed=seed)` in it, and return `(observation, info)`."
             ) from None
-        passed = ["seed", "options"] if type(layer).reset.__module__.startswith("gymnasium.") else []
+        # A wrapper with `**kwargs` hands them on. What any other wrapper passes is unknown.
+        handed_on = [name for name in passed if name not in arguments]
+        passed = ["seed", "options"] if type(layer).reset.__module__.startswith("gymnasium.") else handed_on

@@ -9,15 +9,15 @@ from functools import partial
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from embodied_sac.config.schema import EnvConfig
 from embodied_sac.envs.batched import BatchedFleet, make_batched
 from embodied_sac.envs.describing import describe, require_one_instance
 from embodied_sac.envs.fleet import Fleet, LocalFleet
-from embodied_sac.envs.goals import CheckedGoals
-from embodied_sac.envs.layers import is_known_id, refuse_running_statistics, unknown_layer
-from embodied_sac.envs.making import EnvMaker, MakeEnv, dressed, with_wrappers
+from embodied_sac.envs.goal_checks import CheckedGoals
+from embodied_sac.envs.layers import is_known_class, is_known_id, layers, refuse_running_statistics, unknown_layer
+from embodied_sac.envs.making import EnvMaker, MakeEnv, dressed, require_seeded_reset, with_wrappers
 from embodied_sac.envs.robot_lock import RobotLock
 from embodied_sac.envs.subprocesses import SubprocessFleet
 from embodied_sac.errors import require
@@ -34,7 +34,7 @@ class Opener:
             require_one_instance(config, None)
         self._config, self._maker, self._relabels = config, EnvMaker(config, make_env), relabels
         self._owner = os.getpid()
-        self._robot = robot_name(config) or f"from make_env {fingerprint(getattr(make_env, '__code__', make_env))}"
+        self._robots = [name] if (name := robot_name(config)) else _names_of_factory(make_env)
 
     def without_subprocesses(self) -> "Opener":
         local = copy(self)
@@ -80,23 +80,25 @@ class Opener:
         config = self._config
         if self._is_surely_simulator():
             return make(), True
-        lock = stack.enter_context(closing(RobotLock(self._robot, self._owner)))
-        lock.acquire()
-        if config.simulator is False:
-            lock.drive()
+        locks: dict[str, RobotLock] = {}
+
+        def claim(names: list[str], drives: bool) -> None:
+            for name in names:
+                if name not in locks:
+                    locks[name] = stack.enter_context(closing(RobotLock(name, self._owner)))
+                    locks[name].acquire()
+                if drives:
+                    locks[name].drive()
+
+        claim(self._robots, drives=config.simulator is False)
         env = make()
         try:
             if not (unknown := unknown_layer(env)) and config.simulator == "auto":
-                lock.close()
+                for lock in locks.values():
+                    lock.close()
                 return env, True
             require_one_instance(config, unknown)
-            if config.simulator == "auto":
-                lock.drive()
-            if unknown and not robot_name(config):
-                # Two different functions may make the same robot.
-                by_class = stack.enter_context(closing(RobotLock(unknown, self._owner)))
-                by_class.acquire()
-                by_class.drive()
+            claim(self._robots if robot_name(config) else [*self._robots, *_names_of_env(env)], drives=True)
         except BaseException:
             env.close()
             raise
@@ -118,7 +120,8 @@ class Opener:
         return env, simulator
 
     def _dressed(self, stack: ExitStack, env: gym.Env) -> gym.Env:
-        env = stack.enter_context(dressed(env, self._config, CheckedGoals.around if self._relabels else None))
+        check = partial(CheckedGoals.around, action_repeat=self._config.action_repeat) if self._relabels else None
+        env = stack.enter_context(dressed(env, self._config, check))
         refuse_running_statistics(env)
         return env
 
@@ -130,6 +133,10 @@ class Opener:
             f"make_env returned a batch of {env.num_envs} envs: say "
             f"env.num_envs={env.num_envs * config.num_envs // size}.",
         )
+        if not simulator:
+            require_one_instance(replace(config, num_envs=env.num_envs), unknown_layer(env))
+        if isinstance(env.unwrapped, SyncVectorEnv):
+            require_seeded_reset(env.unwrapped.envs[0], ["seed", "options"])
         env = with_wrappers(env, config, VectorEnv)
         refuse_running_statistics(env)
         return BatchedFleet(config, self._names(evaluation, range(env.num_envs)), env, simulator)
@@ -141,3 +148,25 @@ class Opener:
 def robot_name(config: EnvConfig) -> str | None:
     """Return the name under which the env is locked. An id names one robot, with or without its module."""
     return config.robot_name or (config.id and config.id.rpartition(":")[2])
+
+
+def _names_of_factory(make_env: Any) -> list[str]:
+    """Return the names to lock before `make_env` is called. Only a class shows which robot it will make."""
+    while isinstance(make_env, partial):
+        make_env = make_env.func
+    if isinstance(make_env, type):
+        return _names_of_class(make_env)
+    return [f"from make_env {fingerprint(getattr(make_env, '__code__', make_env))}"]
+
+
+def _names_of_env(env: Any) -> list[str]:
+    """Return the names under which another function, or an id, would lock the robot that `make_env` has made."""
+    unknown = [layer for layer in layers(env) if not is_known_class(type(layer))]
+    ids = [spec.id] if (spec := env.unwrapped.spec) and not is_known_id(spec) else []
+    return ids or (_names_of_class(type(unknown[-1])) if unknown else [])
+
+
+def _names_of_class(kind: type) -> list[str]:
+    entry_points = (kind, f"{kind.__module__}:{kind.__qualname__}")
+    ids = [spec.id for spec in gym.registry.values() if spec.entry_point in entry_points]
+    return [f"{kind.__module__}.{kind.__qualname__}", *sorted(ids)]

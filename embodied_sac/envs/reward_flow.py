@@ -24,7 +24,9 @@ def passes_reward_on(step: Callable[..., Any]) -> bool:
     if not isinstance(function, ast.FunctionDef) or function.decorator_list:
         return False
     names = _variables(function)
-    returned = [_value(node.value, names) for node in ast.walk(function) if isinstance(node, ast.Return)]
+    helpers = [node for node in ast.walk(function) if isinstance(node, ast.FunctionDef) and node is not function]
+    own = set(ast.walk(function)) - {node for helper in helpers for node in ast.walk(helper)}
+    returned = [_value(node.value, names) for node in own if isinstance(node, ast.Return)]
     return bool(returned) and all(isinstance(value, tuple) and value[1:2] == ("reward",) for value in returned)
 
 

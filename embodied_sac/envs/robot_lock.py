@@ -29,7 +29,7 @@ class RobotLock:
 
     def __init__(self, name: str, owner: int) -> None:
         self._name, self._owner = name, owner
-        self._is_child = owner == os.getppid()
+        self._is_child, self._is_driving = owner == os.getppid(), False
         self._open, self._driven = _lock_file(name, "open"), _lock_file(name, "driven")
 
     def acquire(self) -> None:
@@ -50,10 +50,13 @@ class RobotLock:
 
     def drive(self) -> None:
         """Refuse other processes from now on."""
+        if self._is_driving:
+            return
         while not try_lock(self._driven, fcntl.LOCK_EX):
             time.sleep(POLL_SECONDS / 10)
         if self._is_child:
             threading.Thread(target=self._watch_owner, daemon=True).start()
+        self._is_driving = True
 
     def close(self) -> None:
         self._driven.close()

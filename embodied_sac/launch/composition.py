@@ -182,9 +182,8 @@ class Composer:
 def resolve(composed: DictConfig, run_dir: str) -> Config:
     """Resolve interpolations, make paths absolute, and check."""
     with _as_input_errors(), _hydra_config(composed):
-        own = _without_hydra(composed)
-        refuse_unusable_keys(flatten(OmegaConf.to_container(own)))  # type: ignore[arg-type]
-        plain: Any = OmegaConf.to_container(own, resolve=True, throw_on_missing=True)
+        refuse_unusable_keys(flatten(_without_hydra(composed)))
+        plain = _resolved(composed)
     plain["run_dir"] = run_dir
     parse(Config, plain)
     for key in PATH_KEYS:
@@ -197,21 +196,28 @@ def resolve(composed: DictConfig, run_dir: str) -> Config:
 
 def show(composed: DictConfig, part: str, resolved: bool) -> str:
     with _as_input_errors(), _hydra_config(composed):
-        own = _without_hydra(composed, keeps_variables=resolved)
-        plain: Any = {} if part == "hydra" else OmegaConf.to_container(own, resolve=resolved)
+        plain = {} if part == "hydra" else _resolved(composed) if resolved else _without_hydra(composed)
     # Hydra's own node refers to values that only a running job has.
     hydra = {"hydra": OmegaConf.to_container(composed.hydra, enum_to_str=True)} if part != "job" else {}
     is_unicode = (sys.stdout.encoding or "utf").lower().startswith("utf")
     return yaml.safe_dump(hydra | plain, sort_keys=False, allow_unicode=is_unicode)
 
 
-def _without_hydra(composed: DictConfig, keeps_variables: bool = True) -> DictConfig:
-    """With `keeps_variables`, resolving the copy leaves the environment variables among the env's arguments alone."""
+def _without_hydra(composed: DictConfig) -> Any:
     plain: Any = OmegaConf.to_container(composed, enum_to_str=True)
-    plain.pop("hydra", None)
-    if keeps_variables and isinstance(env := plain.get("env"), dict):
-        env |= {key: variables.escaped(env[key]) for key in variables.KEYS if key in env}
-    return OmegaConf.create(plain)
+    return {key: value for key, value in plain.items() if key != "hydra"}
+
+
+def _resolved(composed: DictConfig) -> Any:
+    """Resolve every interpolation, except the environment variables among the env's arguments."""
+    unresolved = _without_hydra(composed)
+    plain: Any = OmegaConf.to_container(OmegaConf.create(unresolved), resolve=True, throw_on_missing=True)
+    env = unresolved["env"] if isinstance(unresolved.get("env"), dict) else {}
+    own = {key: variables.escaped(env[key]) for key in variables.KEYS if key in env}
+    if any(own[key] != env[key] for key in own):
+        escaped = OmegaConf.create(unresolved | {"env": env | own}).env
+        plain["env"] |= {key: OmegaConf.to_container(escaped[key], resolve=True) for key in own}
+    return plain
 
 
 def output_dir(composed: DictConfig, default_key: str) -> str:
@@ -249,8 +255,14 @@ def quoted(text: str) -> str:
 
 def _refuse_fixed_and_swept(overrides: list[Override]) -> None:
     """A sweeper would silently drop one of the two."""
-    swept = {override.key_or_group for override in overrides if override.is_sweep_override()}
-    for key, count in Counter(override.key_or_group for override in overrides).items():
+    swept, given = set(), list[str]()
+    for override in overrides:
+        key = override.key_or_group
+        if override.is_sweep_override():
+            swept.add(key)
+        value = None if override.is_sweep_override() else override.value()
+        given += flatten({key: value}) if isinstance(value, dict) else [key]
+    for key, count in Counter(given).items():
         require(count == 1 or key not in swept, f"{key} is swept, and is also given another time. Give it once.")
 
 

@@ -107,7 +107,7 @@ def resume(
         config.env.id or make_env,
         f"{folder.path} was trained with make_env: call embodied_sac.resume(dir, make_env=...) from Python.",
     )
-    return _sit(config, make_env, None, [], placement)
+    return _sit(config, make_env, fingerprint(make_env) if make_env else None, [], placement)
 
 
 def changed(stored: Config, changes: Sequence[str]) -> Config:
@@ -140,3 +140,6 @@ def _sit(
             return Sitting(config, make_env, env_fingerprint, overrides, jobs, display, stop, began).run()
         except SystemExit as error:
             raise RunError(f"The env called sys.exit({error.code!r}).") from error
+        except Exception as error:
+            error.args = tuple(variables.concealed(arg, config.env) if type(arg) is str else arg for arg in error.args)
+            raise

@@ -143,21 +143,22 @@ class Sampler:
         """Return how far each stored reward lies outside of the range that its own goal explains. `last` is that
         goal's reward at the end of the transition."""
         achieved, desired = (self.observations.gather(rows["next_observation"], name) for name in (ACHIEVED, DESIRED))
-        explained, repeat = [hindsight.action_repeat * last], hindsight.action_repeat
+        explained, repeat, slack = [hindsight.action_repeat * last], hindsight.action_repeat, 1e-6
         earlier_goal = self.observations.gather(rows["observation"], DESIRED)
         if not np.array_equal(earlier_goal, desired):
             # An env that shows its next goal at once has paid for the goal before it.
             explained.append(repeat * hindsight.judge(achieved, earlier_goal)[0])
         if repeat > 1:
-            # The env steps inside a transition are not stored. A dense reward there lies between those at its two
+            # The env steps inside a transition are not stored. A dense reward there lies near those at its two
             # ends, and a sparse one has either of its two values. An episode's last transition may have only one step.
             first = hindsight.judge(self.observations.gather(rows["observation"], ACHIEVED), earlier_goal)[0]
             values = np.unique([first, last, relabelled])
             explained += [last + (repeat - 1) * inner for inner in (values if len(values) <= 2 else [first])]
+            slack += 0 if len(values) <= 2 else (repeat - 1) * np.abs(last - first).max()
             explained.append(np.where(rows["terminated"] | rows["truncated"], last, repeat * last))
         nearest = rows["reward"].clip(np.min(explained, 0), np.max(explained, 0))
         # Stored goals are rounded to float32.
-        return np.where(np.isclose(rows["reward"], nearest, rtol=1e-5, atol=1e-6), 0, rows["reward"] - nearest)
+        return np.where(np.isclose(rows["reward"], nearest, rtol=1e-5, atol=slack), 0, rows["reward"] - nearest)
 
     def _earlier(self, numbers: np.ndarray, count: int, own: bool) -> np.ndarray:
         """The rows `[..., count]` of the observations before each step's, oldest first, and up to its `own` if asked.

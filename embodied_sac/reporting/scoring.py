@@ -72,15 +72,16 @@ def evaluate(
         files.prepare_output(video, (".mp4", ".gif"))
         prepare_filming(video.suffix)
     with ExitStack() as stack:
-        opener = Opener(config.env, make_env)
-        opener = opener.without_subprocesses() if video or config.env.num_envs == 1 else opener
+        # How many envs trained does not matter here. An env that may be a robot is opened once, in this process.
+        is_alone = video or config.env.num_envs == 1 or config.env.simulator == "auto"
+        opener = Opener(replace(config.env, num_envs=1, processes=0) if is_alone else config.env, make_env)
         fleet = stack.enter_context(closing(evaluation_fleet(opener, config, bool(config.env.batched))))
         actor.spaces.require_same(fleet.facts.spaces, "the run", "the env")
-        watching: list[Callable[[np.ndarray], None]] = []
+        watch: Callable[[np.ndarray], None] | None = None
         if video:
             camera = stack.enter_context(closing(Camera(fleet, config.env.action_repeat)))
-            watching.append(stack.enter_context(camera.filming(video)))
-        played = play(actor, fleet, config, *watching)
+            watch = stack.enter_context(camera.filming(video))
+        played = play(actor, fleet, config, watch)
     scores = played.scores()
     success = scores.get("success")
     return Evaluation(

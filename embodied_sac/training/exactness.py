@@ -12,7 +12,7 @@ from embodied_sac.config import variables
 from embodied_sac.config.schema import Config
 from embodied_sac.envs.describing import Facts
 from embodied_sac.fingerprints import fingerprint
-from embodied_sac.imports import imported
+from embodied_sac.imports import imported, shared_numbers
 from embodied_sac.networks.policy import Actor
 from embodied_sac.training.checkpoints import Checkpoint
 from embodied_sac.training.folder import Record
@@ -64,7 +64,12 @@ def check_evaluation(
     """Check an unknown env by repeating the best evaluation. Envs that are kept on the user's word play it twice."""
     is_declared = config.env.resets_fully is True
     for _ in range(2 if is_declared else 0 if facts.resets_fully else 1):
+        before = shared_numbers()
         scores = evaluate(learner.actor(best.learner), None).scores()
+        changed = [key for key, value in shared_numbers().items() if repr(before.get(key, value)) != repr(value)]
+        if changed and not is_declared:
+            name = ".".join(filter(None, changed[0]))
+            not_exact(f"an evaluation changes {name}, which all instances of the env share, and is not replayed")
         if not scores.items() <= best.evaluation.items():
             not_exact("env.resets_fully is true, but " * is_declared + "the env did not repeat an earlier evaluation")
             return

@@ -41,8 +41,8 @@ def hindsight_for(config: Config, facts: Facts, judge_goals: Callable[..., Any])
 
 
 class GoalCopies:
-    """Looks for columns of the observation that repeat the goal, or its offset from the achieved goal. Relabelling
-    would leave them as they are, and the learner would see two goals."""
+    """Looks for columns of the observation that repeat the goal, or its offset or distance from the achieved goal.
+    Relabelling would leave them as they are, and the learner would see two goals."""
 
     def __init__(self, spaces: Spaces) -> None:
         self._parts = [
@@ -52,11 +52,11 @@ class GoalCopies:
         ]
         self._matches: dict[str, np.ndarray] = {}
         """For each part, `[kind, column, goal element]`: whether the column has been that copy at every step."""
-        self._first_goal: np.ndarray | None = None
+        self._first: np.ndarray | None = None
         self._has_changed: Any = False
 
     def check(self, trajectory: Trajectory) -> None:
-        """Refuse a column that has followed the goal through a change."""
+        """Refuse a column that has followed a copy through a change, or columns that hold all of a fixed goal."""
         if not self._parts:
             return
         rows = {
@@ -64,20 +64,25 @@ class GoalCopies:
             for name in (ACHIEVED, DESIRED, *self._parts)
         }
         goal, offset = rows[DESIRED], rows[DESIRED] - rows[ACHIEVED]
-        self._first_goal = goal[0] if self._first_goal is None else self._first_goal
-        self._has_changed |= ~np.isclose(goal, self._first_goal, atol=1e-3).all(0)
-        # A goal that has always been reached may be matched by a copy of the achieved one.
-        is_telling = self._has_changed & (np.abs(offset) > 1e-3).any(0)
+        distance = np.broadcast_to(np.linalg.norm(offset, axis=1, keepdims=True), goal.shape)
+        copies = np.stack([goal, offset, -offset, distance], 1)[:, :, None]
+        self._first = copies[0] if self._first is None else self._first
+        self._has_changed |= ~np.isclose(copies, self._first, atol=1e-3).all(0)
+        # Where the goal is 0 or has always been reached, a copy of the achieved goal would match too.
+        is_telling = (np.abs(offset) > 1e-3).any(0) & (np.abs(goal) > 1e-3).any(0)
+        is_no_flag = goal.shape[1] > 1 or goal[0, 0] != goal[0, 0].round()
         for name in list(self._parts):
-            copies = np.stack([goal, offset, -offset], 1)[:, :, None]
             matches = self._matches.get(name, np.array(True))
             for columns, copy in zip(rows[name], copies, strict=True):
                 if not (matches := matches & np.isclose(columns[:, None], copy, atol=1e-6)).any():
                     self._parts.remove(name)
                     break
             self._matches[name] = matches
-            if found := np.flatnonzero((matches & is_telling).any((0, 2))).tolist():
+            is_whole = is_no_flag and matches[0].any(0).all() and is_telling.any()
+            found = (matches & is_telling & self._has_changed).any((0, 2)) | (is_whole & matches[0].any(1))
+            if found.any():
                 raise InputError(
-                    f"{HINDSIGHT} changes only {DESIRED}, but columns {found} of the observation {name!r} also hold "
-                    "the goal, or its offset from the achieved goal. Take them out, or set the ratio to 0."
+                    f"{HINDSIGHT} changes only {DESIRED}, but columns {np.flatnonzero(found).tolist()} of the "
+                    f"observation {name!r} also hold the goal, or its offset or distance from the achieved goal. Take "
+                    "them out, or set the ratio to 0."
                 )

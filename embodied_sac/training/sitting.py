@@ -124,6 +124,9 @@ class Sitting:
         if total != record.horizons[-1][1]:
             record.horizons.append([steps, total])
         if summary.get("status") == "finished" and not ahead and steps >= total:
+            if self.config.env != stored.env and not self._edited:
+                # `eval` and `buffer record` read what is said about the env.
+                self._folder.write(replace(stored, env=self.config.env), record)
             return summary
         rounds = f"{len(ahead):,} stored round{'s' * (len(ahead) != 1)}"
         again = f"; repeating the updates of {rounds}" if ahead else ""
@@ -284,6 +287,9 @@ class Sitting:
             self._reasons_given.add(reason)
             self.display.say(f"From here the run is not exact: {reason}.")
             self._record.exact = False
+            if self._record.make_env and self.env_fingerprint and self.env_fingerprint not in self._record.make_env:
+                # Nothing shows that the two functions make the same task.
+                self._record.make_env += f"+{self.env_fingerprint}"
             self._record.not_exact_because = list(dict.fromkeys([*self._record.not_exact_because, reason]))
             self._folder.write(self.config, self._record)
 

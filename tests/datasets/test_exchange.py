@@ -134,6 +134,8 @@ def test_a_flat_file_may_mark_its_ends_in_another_column(piece_size, columns, op
     [
         ({"resets": ENDS}, "--ends resets"),
         ({"episode_index": ENDS.cumsum()}, "column episode_index may mark"),
+        ({"discounts": 0.99 * (1 - ENDS)}, "column discounts may mark"),
+        ({"source": [b"a"] * 3 + [b"b"] * 6}, "column source may mark"),
         ({"lengths": [3, 4, 2]}, "column lengths may mark"),
         ({"infos/TimeLimit.truncated": ENDS > 0}, "column infos/TimeLimit.truncated may mark"),
         ({"timeouts": None}, "--time-limit 0 if episodes end only at its terminals"),
@@ -157,15 +159,17 @@ def test_actions_a_little_outside_their_bounds_can_be_clipped(capsys):
 
 
 @pytest.mark.slow
-def test_minari_0_5_reads_an_export():
-    original = written_by_minari(Dict(arm=Box(-1, 1, (2,)), camera=Box(0, 255, (32, 40, 3), np.uint8)), episodes=3)
+@pytest.mark.parametrize(("side", "version"), [(8, "0.5.0"), (32, "0.5.4")])
+def test_the_oldest_minari_that_an_export_names_reads_it(side, version):
+    original = written_by_minari(Dict(arm=Box(-1, 1, (2,)), camera=Box(0, 255, (side, 40, 3), np.uint8)), episodes=3)
     assert main(["buffer", "import", "source", "demos"]) == main(["buffer", "export", "demos", "exported"]) == 0
-    install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", "old", "minari==0.5.0"]
+    assert json.loads(Path("exported/data/metadata.json").read_text())["minari_version"] == version
+    install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", "old", f"minari=={version}"]
     subprocess.run(install, check=True)
     images = "minari.MinariDataset('exported/data')[2].observations['camera']"
     script = f"import minari; print(minari.__version__, {images}.sum())"
     output = subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": "old"}, text=True)
-    assert output.split() == ["0.5.0", str(original[2]["observations"]["camera"].sum())]
+    assert output.split() == [version, str(original[2]["observations"]["camera"].sum())]
 
 
 def assert_refused(arguments, message, capsys):

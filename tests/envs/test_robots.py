@@ -68,6 +68,14 @@ def test_wrappers_from_the_config_leave_a_known_simulator_a_simulator():
     assert train("run", "env.wrappers=[{_target_:mock_robots.Hardware}]", "env.num_envs=2").summary["eval_return"]
 
 
+def test_a_run_whose_env_no_longer_counts_as_a_simulator_is_evaluated_on_one_instance():
+    train("run", *HARDWARE, "env.simulator=true", "env.num_envs=2")
+    assert main(["resume", "run", "env.simulator=auto"]) == 0
+    Path("log").unlink()
+    assert main(["eval", "run", "--episodes", "3"]) == 0
+    assert events() == ["open", *["step"] * 30, "close"]
+
+
 def test_a_resume_can_say_that_the_env_is_a_simulator():
     assert train("run", *HARDWARE).summary["eval_return"] is None
     assert main(["resume", "run", "env.simulator=true", "runner.total_steps=160"]) == 0
@@ -89,7 +97,11 @@ def test_a_robot_that_a_run_is_driving_is_refused_to_every_other_command(collect
     ):
         assert main(command) == 2
         assert "SlowToPark-v0 is in use" in capsys.readouterr().err
+    with pytest.raises(InputError, match="SlowToPark-v0 is in use"):
+        train("second", make_env=mock_robots.SlowToPark)
     assert sum(event.startswith("open") for event in events()) == 2
+    with pytest.raises(InputError, match="SlowToPark-v0 is in use"):
+        train("second", make_env=lambda: gym.make("SlowToPark-v0"))
     assert main(["train", *small(*SLOW, "env.robot_name=other", "run_dir=second")]) == 0
     process.terminate()
     assert finish(process)[0] == 128 + signal.SIGTERM
@@ -150,6 +162,26 @@ def test_a_worker_repeats_the_imports_that_set_the_robot_up(overrides):
     Path("script.py").write_text(textwrap.dedent(script))
     subprocess.run([sys.executable, "script.py"], check=True, env=with_test_modules())
     assert summary("run")["train_return"] == 2
+
+
+def test_a_worker_takes_over_the_scripts_own_settings_and_leaves_unrelated_modules_alone():
+    Path("limits.py").write_text("SPEED = 9")
+    Path("once.py").write_text("import os\nos.mkdir('only once')")
+    Path("driver.py").write_text("import limits, toy_envs\ndef make(): return toy_envs.Counter(limits.SPEED)")
+    overrides = small("collector=process", "run_dir=run")
+    script = (
+        f"import driver, embodied_sac, limits, once\nlimits.SPEED = 2\nembodied_sac.train({overrides}, driver.make)"
+    )
+    Path("script.py").write_text(script)
+    subprocess.run([sys.executable, "script.py"], check=True, env=with_test_modules())
+    assert summary("run")["train_return"] == 2
+
+
+def test_an_evaluation_on_the_robot_keeps_to_the_limits_too():
+    arm = Arm(2, 5, home=4.9)
+    train("run", "env=real_robot", "env.rest_action=pose", "runner.eval_interval=32", make_env=lambda: arm)
+    assert len(arm.commands) == 128 + 4 * 10
+    assert np.abs(np.array(arm.commands) - 4.9).max() < 0.32
 
 
 @pytest.mark.parametrize(

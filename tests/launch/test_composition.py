@@ -190,9 +190,10 @@ def test_cfg_shows_any_name_in_an_ascii_locale():
 
 
 @pytest.mark.parametrize("swept", [["algorithm.tau=interval(0.1,0.2)"], ["-cd", ".", "-cn", "mine"]])
-def test_a_key_that_is_both_fixed_and_searched_is_refused(swept, capsys):
+@pytest.mark.parametrize("fixed", ["algorithm.tau=0.5", "algorithm={tau:0.5}"])
+def test_a_key_that_is_both_fixed_and_searched_is_refused(swept, fixed, capsys):
     Path("mine.yaml").write_text("defaults: [config, _self_]\nhydra: {sweeper: {params: {algorithm.tau: '0.1,0.2'}}}")
-    assert main(["train", "-m", "hydra/sweeper=optuna", "algorithm.tau=0.5", *swept]) == 2
+    assert main(["train", "-m", "hydra/sweeper=optuna", fixed, *swept]) == 2
     assert "algorithm.tau is swept, and is also given" in capsys.readouterr().err
 
 

@@ -123,6 +123,20 @@ def test_an_evaluation_that_does_not_repeat_itself_is_found_out(declared):
     assert "did not repeat an earlier evaluation" in reasons()
 
 
+class Staged(toy_envs.Aim):
+    resets = 0
+
+    def reset(self, **options):
+        Staged.resets += 1
+        return super().reset(**options)
+
+
+def test_state_that_evaluations_share_with_training_is_found_out():
+    train("run", "env.simulator=true", make_env=Staged)
+    extend(make_env=Staged)
+    assert "Staged.resets, which all instances of the env share" in reasons()
+
+
 @pytest.mark.parametrize("limit", [1e9, 5000])
 def test_a_disk_limit_from_a_resume_changes_nothing_until_it_drops_takeovers(limit):
     settings = [*toy("Assisted"), f"{REPLAY}.sample_window_size=1", "runner.checkpoint_seconds=0"]
@@ -188,7 +202,9 @@ def test_two_make_env_functions_are_told_apart(capsys):
     assert train("runs/1.0-0", "env.simulator=true", make_env=paying(1.0)).summary["status"] == "finished"
     with pytest.raises(InputError, match="make_env is another function there"):
         train("runs/1.0-0", "env.simulator=true", make_env=paying(2.0))
+    shutil.copytree("runs/1.0-0", "runs/mixed")
+    embodied_sac.resume("runs/mixed", paying(2.0), [LONG])
     assert main(["report", "runs"]) == 0
     rows = [line.split(",") for line in Path("report.table.csv").read_text().splitlines()[1:]]
-    assert len({row[0] for row in rows}) == 2
-    assert [row[3] for row in rows] == ["2", "2"]
+    assert len({row[0] for row in rows}) == 3
+    assert [row[3] for row in rows] == ["2", "2", "1"]

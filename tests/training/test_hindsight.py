@@ -55,6 +55,32 @@ class Tiring(Goal):
         return observation, reward - abs(float(action[0])), *rest
 
 
+class Scaled(Goal):
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, 10 * reward, *rest
+
+
+class Dense(Goal):
+    def compute_reward(self, achieved, desired, info):
+        return -np.abs(achieved - desired)[..., 0]
+
+
+class ScaledDense(Scaled, Dense):
+    pass
+
+
+class WithBonus(Goal):
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, reward + 10 * (reward == 0), *rest
+
+
+class Timed(gym.RewardWrapper):
+    def reward(self, reward):
+        return reward * self.unwrapped.steps
+
+
 class Shifted(gym.RewardWrapper):
     def reward(self, reward):
         return 2 * float(reward) + 1
@@ -129,13 +155,37 @@ def test_a_reward_wrapper_is_applied_to_the_new_reward(wrap, change, repeat, rel
     [
         (lambda: Bonus(Goal()), r"cannot follow what .*Bonus.step does with the reward"),
         (lambda: Counting(Goal()), "must keep no state"),
+        (lambda: Timed(Goal()), "must keep no state, and read none"),
+        (Scaled, "needs rewards that come from compute_reward|depends on the goal"),
+        (ScaledDense, "needs rewards that come from compute_reward"),
+        (WithBonus, "it is 10 to 10 at the goal, and 0 to 0 elsewhere"),
         (lambda: Millimetres(Goal()), "a wrapper has changed achieved_goal"),
         (lambda: gym.wrappers.ClipReward(Bumping(), min_reward=-1), "that amount depends on the goal"),
     ],
 )
-def test_a_wrapper_that_relabelling_cannot_follow_is_refused(make_env, message):
+def test_rewards_that_relabelling_cannot_follow_are_refused(make_env, message):
     with pytest.raises(InputError, match=message):
-        train("run", *RELABELLED, make_env=make_env)
+        train("run", *RELABELLED, "runner.total_steps=512", make_env=make_env)
+
+
+def test_action_repeat_invents_no_penalty_for_a_dense_reward_and_refuses_one_that_it_would_lose(monkeypatch):
+    batches = sampled_batches(monkeypatch)
+    settings = [*RELABELLED, "algorithm.hindsight.ratio=1", "env.action_repeat=3", "runner.total_steps=384"]
+    train("run", *settings, make_env=Dense)
+    for batch in batches:
+        goals = (batch.next_observation[f"{name}_goal"].numpy() for name in GOALS)
+        np.testing.assert_allclose(batch.reward, 3 * Dense().compute_reward(*goals, {}), atol=1e-6)
+    with pytest.raises(InputError, match="cannot be told from the goal's own reward"):
+        train("other", *settings, make_env=Tiring)
+
+
+def test_a_stock_task_whose_compute_reward_is_wrong_on_batches_gets_its_own_rewards(monkeypatch):
+    batches = sampled_batches(monkeypatch)
+    train("run", *RELABELLED, "env=fetch_reach", "env.id=HandManipulatePen-v1", "runner.eval_episodes=0")
+    reward = gym.make("HandManipulatePen-v1").unwrapped.compute_reward
+    for batch in batches:
+        goals = (batch.next_observation[f"{name}_goal"].flatten(0, 1).numpy() for name in GOALS)
+        assert batch.reward.flatten().tolist() == [reward(*pair, {}) for pair in zip(*goals, strict=True)]
 
 
 def by_index(achieved, desired):
@@ -168,14 +218,16 @@ def test_relabelled_steps_terminate_unless_terminations_are_ignored(ignores, rel
     np.testing.assert_array_equal(terminated, (plain == 0) & (not ignores))
 
 
+@pytest.mark.parametrize("is_fixed", [False, True])
 @pytest.mark.parametrize("weights", [(0, 1), (-1, 1), (1, 0)])
-def test_a_copy_of_the_goal_in_the_observation_is_named(weights):
+def test_a_copy_of_the_goal_in_the_observation_is_named(weights, is_fixed):
     class Copying(Goal):
         def __init__(self):
             super().__init__()
             self.observation_space["observation"] = Box(-9, 9, (3,))
 
         def look(self):
+            self.goal = np.float32([0.3]) if is_fixed else self.goal
             return super().look() | {"observation": np.r_[0, self.place, np.dot(weights, [self.place, self.goal])]}
 
     if not weights[1]:

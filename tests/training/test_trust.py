@@ -11,7 +11,7 @@ import embodied_sac
 import toy_envs
 from embodied_sac import InputError
 from embodied_sac.cli import main
-from runs import edit_config, small, summary, train
+from runs import configured, edit_config, small, summary, train
 
 TRAP = {"_target_": "os.makedirs", "name": "sprung"}
 BODY = {"_target_": "own_modules.Body"}
@@ -128,3 +128,13 @@ def test_a_resume_needs_the_secret_and_is_exact_only_with_the_same_one(monkeypat
     monkeypatch.setenv("TOKEN", SECRET + "-new")
     assert not embodied_sac.resume("run", overrides=["runner.total_steps=192"]).summary["exact"]
     assert "TOKEN had another value" in summary("run")["not_exact_because"][0]
+
+
+def test_other_interpolations_beside_a_variable_are_resolved_once(monkeypatch):
+    monkeypatch.setenv("LENGTH", "5")
+    kwargs = "{a: '${oc.env:UNSET,${hydra:job.name}}/${oc.select:seed,9}', n: '${oc.decode:${oc.env:LENGTH}}'}"
+    env = f"env: {{kwargs: {kwargs}, max_episode_steps: '${{env.kwargs.n}}'}}"
+    Path("mine.yaml").write_text(f"defaults: [config, _self_]\n{env}")
+    config = configured(config_dir=".", name="mine").env
+    assert config.kwargs == {"a": "${oc.env:UNSET,embodied-sac}/0", "n": "${oc.decode:${oc.env:LENGTH}}"}
+    assert config.max_episode_steps == 5
