@@ -16,6 +16,7 @@ from embodied_sac.replay.sampling import Hindsight, Sampler
 from embodied_sac.replay.shard import unpin_settled
 from embodied_sac.replay.store import is_run, survey
 from embodied_sac.replay.table import Table
+from embodied_sac.replay.window import Window
 from embodied_sac.replay.writer import Writer
 from embodied_sac.spaces import ACHIEVED, DESIRED, Spaces, named_parts
 from embodied_sac.trajectory import Batch, Trajectory
@@ -64,9 +65,7 @@ class TrajectoryReplayBuffer:
         """If set, the disk limit also spares the trajectories from this one on."""
         self.keeps_takeovers = auto_save and not max_disk_bytes
         """Whether takeovers are sampled after they have left the window."""
-        self._loaded, self._loaded_steps, self._round_transitions = range(0), np.zeros(0, np.int64), 1
-        """The loaded trajectories, and the number of each one's first step, counted back from the end of the last."""
-        self._window_size, self._cache_size, self._cache_bytes = sample_window_size, cache_size, cache_bytes
+        self._sliding, self._cache_size, self._cache_bytes = Window(sample_window_size), cache_size, cache_bytes
         self._auto_save, self._max_disk_bytes = auto_save, max_disk_bytes
         self.device = device
         self._mirror: Mirror | None = None
@@ -88,8 +87,8 @@ class TrajectoryReplayBuffer:
         shards = self._writer.shards if self._writer else self._shards
         stop = self._newest["trajectories"].stop
         first = shards[0].span.start if shards else 0
-        if not self._auto_save and self._window_size and stop > self._durable_stop("trajectories"):
-            first = max(first, self._window_start(stop))
+        if not self._auto_save and self._sliding.size and stop > self._durable_stop("trajectories"):
+            first = max(first, self._sliding.start(stop))
         return range(first, stop)
 
     def __len__(self) -> int:
@@ -110,18 +109,15 @@ class TrajectoryReplayBuffer:
 
     def window(self, stop: int) -> range:
         """The trajectories that are sampled from when `stop` of them have been added."""
-        return range(max(self.span.start, self._window_start(stop)), stop)
+        return range(max(self.span.start, self._sliding.start(stop)), stop)
 
     def count_as_rounds(self, stop: int, round_transitions: int) -> None:
-        """Say that the trajectories before `stop` were loaded, and that each later one has `round_transitions`.
-
-        Loaded trajectories may be far shorter than a round. They stay in the window until it is full in transitions.
-        """
+        """Say that the trajectories before `stop` were loaded, and that each later one has `round_transitions`."""
         with self._mutex:
             if loaded := range(self.span.start, min(stop, self.span.stop)):
                 firsts = self._tables["trajectories"].gather(np.arange(loaded.start, loaded.stop), "first_step")
-                self._loaded, self._round_transitions = loaded, round_transitions
-                self._loaded_steps = firsts - self._first_step(loaded.stop)
+                steps = firsts - self._first_step(loaded.stop)
+                self._sliding = Window(self._sliding.size, loaded, steps, round_transitions)
                 self._map()
                 self._load_cache()
 
@@ -277,14 +273,6 @@ class TrajectoryReplayBuffer:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _window_start(self, stop: int) -> int:
-        start = stop - self._window_size if self._window_size else 0
-        if self._loaded.start < start < self._loaded.stop <= stop:
-            room = (self._loaded.stop - start) * self._round_transitions
-            filling = max(0, int(self._loaded_steps.searchsorted(-room, side="right")) - 1)
-            return min(start, self._loaded.start + filling)
-        return start
-
     def _lasting_rows(self, stop: int) -> range:
         # The shards that are mapped change only in this thread, unlike `span`.
         first = self._shards[0].span.start if self._shards else 0
@@ -331,7 +319,7 @@ class TrajectoryReplayBuffer:
 
     def _map(self) -> None:
         """Keep only the window's shards mapped, so that address space does not grow with the whole buffer."""
-        first = self._window_start(self._shards[-1].span.stop)
+        first = self._sliding.start(self._shards[-1].span.stop)
         older = [shard for shard in self._shards if shard.span.stop <= first]
         newer = [shard.pin() for shard in self._shards[len(older) :]]
         unpin_settled(self._shards, first)

@@ -26,7 +26,7 @@ from embodied_sac.training.display import Display
 from embodied_sac.training.exactness import unrepeatable
 from embodied_sac.training.experience import Experience
 from embodied_sac.training.folder import RunFolder
-from embodied_sac.training.metrics import MetricsFile, Row
+from embodied_sac.training.metrics import MetricsFile, Row, evaluation_row
 from embodied_sac.training.mirrors import Mirror
 from embodied_sac.training.replaying import Replay
 from embodied_sac.training.signals import StopRequests
@@ -209,12 +209,6 @@ class Loop:
                 if self.mirror:
                     self.mirror.write(rows)
             self.now = replace(now, metrics_bytes=self.metrics.size, wall_seconds=self.wall_seconds())
-
-
-def evaluation_row(now: Checkpoint, wall_seconds: float) -> Row:
-    scores = {f"eval/{name}": score for name, score in now.evaluation.items()}
-    times = {"time/wall_seconds": wall_seconds, "time/eval_seconds": now.eval_seconds}
-    return {"env_steps": now.env_steps} | scores | times
 
 
 def speed(now: Checkpoint) -> float | None:

@@ -3,11 +3,12 @@
 import json
 import mmap
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from embodied_sac.files import is_shared, replacing
+from embodied_sac.training.checkpoints import Checkpoint
 
 Row = dict[str, float]
 
@@ -40,8 +41,28 @@ class MetricsFile:
         self._file.close()
 
 
-def evaluations_after(path: Path, size: int) -> list[Row]:
-    """Return the rows of the evaluations that lie past the first `size` bytes."""
+def reopen_metrics(
+    path: Path, start: Checkpoint, best: Checkpoint | None, is_simulator: bool, warn: Callable[[str], None]
+) -> MetricsFile:
+    """Open the file for a run that goes on from `start`. A robot is not evaluated again in the rounds that are learned
+    again, so its evaluations stay. If a kill came before the best one's row, that row is made from `best`."""
+    kept = [] if is_simulator else _evaluations_after(path, start.metrics_bytes)
+    is_ahead = best and not is_simulator and best.env_steps > start.env_steps
+    if best and is_ahead and all(row["env_steps"] != best.env_steps for row in _evaluations_after(path, 0)):
+        kept.append(evaluation_row(best, best.wall_seconds))
+    metrics = MetricsFile(path, start.metrics_bytes, kept)
+    if metrics.whole_bytes < start.metrics_bytes:
+        warn(f"{path} has been cut short, and lacks rows before step {start.env_steps:,}.")
+    return metrics
+
+
+def evaluation_row(now: Checkpoint, wall_seconds: float) -> Row:
+    scores = {f"eval/{name}": score for name, score in now.evaluation.items()}
+    times = {"time/wall_seconds": wall_seconds, "time/eval_seconds": now.eval_seconds}
+    return {"env_steps": now.env_steps} | scores | times
+
+
+def _evaluations_after(path: Path, size: int) -> list[Row]:
     rows = []
     with suppress(FileNotFoundError), path.open("rb") as file:
         file.seek(size)

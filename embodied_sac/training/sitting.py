@@ -13,11 +13,11 @@ from embodied_sac import files, machine
 from embodied_sac.algorithms.choice import learner_for
 from embodied_sac.algorithms.learner import Learner
 from embodied_sac.algorithms.off_policy import OffPolicyLearner
-from embodied_sac.collection.easing import EaseIn, describe_commands, ease_in_for
+from embodied_sac.collection.easing import ease_in_for
 from embodied_sac.config import variables
 from embodied_sac.config.schema import Config
 from embodied_sac.devices import repeatable_arithmetic
-from embodied_sac.envs.describing import DECLARE, Facts
+from embodied_sac.envs.describing import Facts
 from embodied_sac.envs.making import MakeEnv
 from embodied_sac.errors import RunError, require
 from embodied_sac.networks.compiler import CompileError
@@ -26,14 +26,15 @@ from embodied_sac.randomness import Stream, reset_seed
 from embodied_sac.replay.store import is_buffer
 from embodied_sac.spaces import Spaces
 from embodied_sac.training import budget, exactness
+from embodied_sac.training.announcement import describe_robot, describe_run
 from embodied_sac.training.backend import choose_backend
 from embodied_sac.training.checkpoints import Checkpoint, Checkpoints
 from embodied_sac.training.display import Display
 from embodied_sac.training.experience import Experience
 from embodied_sac.training.folder import Record, RunFolder
 from embodied_sac.training.hindsight import hindsight_for
-from embodied_sac.training.loop import Diverged, Loop, evaluation_row, recent_return, speed
-from embodied_sac.training.metrics import MetricsFile, Row, evaluations_after
+from embodied_sac.training.loop import Diverged, Loop, recent_return, speed
+from embodied_sac.training.metrics import reopen_metrics
 from embodied_sac.training.mirrors import Mirror, mirror_for, require_logger
 from embodied_sac.training.origin import Inheritance, open_buffer, open_demos, require_history, starting_point
 from embodied_sac.training.replaying import Replay
@@ -164,7 +165,9 @@ class Sitting:
             replay = Replay(learner, config, self._buffer, self._demos, hindsight)
 
         start = starting_point(config, record, folder, learner, replay, self._saved, self._not_exact)
-        self._announce(backend, why, spaces, record, ease_in, is_new=inheritance is not None)
+        lines = describe_run(config, record, spaces, why, self._demos.num_transitions if self._demos else 0)
+        lines += [] if facts.simulator else describe_robot(config, record, spaces, ease_in, start.env_steps)
+        self.display.say("\n".join(lines))
         learner = self._prepared(learner, start)
         if inheritance is None and (reason := exactness.unrepeatable(config, facts)):
             self._not_exact(f"{reason}. Open episodes count as truncated")
@@ -184,7 +187,7 @@ class Sitting:
             replay=replay,
             evaluate=evaluate,
             checkpoints=self._checkpoints,
-            metrics=self._open_metrics(start, facts, best),
+            metrics=reopen_metrics(folder.metrics, start, best, facts.simulator, self.display.say),
             mirror=self._mirror,
             display=self.display,
             stop=self.stop,
@@ -213,18 +216,6 @@ class Sitting:
         if digest:
             self._note_changes(code=record.code | {"the update": digest})
         return learner
-
-    def _open_metrics(self, start: Checkpoint, facts: Facts, best: Checkpoint | None) -> MetricsFile:
-        path, kept = self._folder.metrics, list[Row]()
-        if not facts.simulator:
-            # A robot is not evaluated again in the rounds that are learned again, so those rows are all there is.
-            kept = evaluations_after(path, start.metrics_bytes)
-            if best and best.env_steps > max([start.env_steps, *(row["env_steps"] for row in kept)]):
-                kept.append(evaluation_row(best, best.wall_seconds))
-        metrics = MetricsFile(path, start.metrics_bytes, kept)
-        if metrics.whole_bytes < start.metrics_bytes:
-            self.display.say(f"{path} has been cut short, and lacks rows before step {start.env_steps:,}.")
-        return metrics
 
     def _begin(self, backend: Backend, facts: Facts, inheritance: Inheritance | None) -> Record:
         """The first writes to the folder. Everything that can be refused has been, by now."""
@@ -293,37 +284,6 @@ class Sitting:
             self._record.not_exact_because = list(dict.fromkeys([*self._record.not_exact_because, reason]))
             self._folder.write(self.config, self._record)
 
-    def _announce(
-        self, backend: Backend, why: str, spaces: Spaces, record: Record, ease_in: EaseIn | None, is_new: bool
-    ) -> None:
-        how = "compiled" if backend.compile else "eager"
-        lines = [
-            f"run      {self._folder.path}",
-            f"env      {self.config.env.id or 'from make_env'}: {spaces}",
-            *budget.describe(self.config, spaces),
-            f"update   {how} ({why}), {backend.device}, {backend.precision}, {backend.threads} threads",
-        ]
-        if record.loaded_steps:
-            lines.append(f"loaded   {record.loaded_steps:,} transitions")
-        if self._demos and self.config.off_policy:
-            share = self.config.off_policy.demo_buffer.ratio
-            lines.append(f"demos    {self._demos.num_transitions:,} transitions, for {share:.0%} of each batch")
-        lines += budget.surprises(self.config, record.loaded[1] if record.loaded else 0)
-        if not record.simulator:
-            env, algorithm = self.config.env, self.config.off_policy
-            taken = (self._saved.env_steps if self._saved else 0) // env.action_repeat + record.loaded_steps
-            lines.append(
-                describe_commands(self.config, spaces, ease_in, algorithm.random_steps - taken if algorithm else 0)
-            )
-            evaluated = (
-                "evaluated in place" if env.eval_in_place and self.config.runner.eval_episodes else "not evaluated"
-            )
-            robot = f"This env may be a real robot: it is opened once, never sent old actions, and {evaluated}."
-            lines.append(f"{robot} {DECLARE}" if is_new and env.simulator == "auto" else robot)
-            if self.config.off_policy and not (self.config.remote and self.config.remote.free_running):
-                lines.append("It waits for the learner. To let it go on: collector=process collector.free_running=true")
-        self.display.say("\n".join(lines))
-
     def _wall_seconds(self) -> float:
         return (self._saved.wall_seconds if self._saved else 0.0) + time.monotonic() - self.began
 
@@ -368,6 +328,7 @@ class Sitting:
     def _summary(self, now: Checkpoint | None, error: BaseException | None) -> dict[str, Any]:
         assert self._record is not None
         status = "finished" if error is None else "stopped" if isinstance(error, KeyboardInterrupt) else "failed"
+        message = variables.concealed(f"{type(error).__name__}: {error}", self.config.env)
         return {
             "status": status,
             "env_steps": now.env_steps if now else 0,
@@ -379,7 +340,5 @@ class Sitting:
             "not_exact_because": self._record.not_exact_because,
             "wall_seconds": self._wall_seconds(),
             "steps_per_second": now and speed(now),
-            "error": variables.concealed(f"{type(error).__name__}: {error}", self.config.env)
-            if status == "failed"
-            else None,
+            "error": message if status == "failed" else None,
         }

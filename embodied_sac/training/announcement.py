@@ -1,0 +1,40 @@
+"""What a run says about itself as it starts."""
+
+from embodied_sac.collection.easing import EaseIn, describe_commands
+from embodied_sac.config.schema import Config
+from embodied_sac.envs.describing import DECLARE
+from embodied_sac.spaces import Spaces
+from embodied_sac.training import budget
+from embodied_sac.training.folder import Record
+
+
+def describe_run(config: Config, record: Record, spaces: Spaces, why_compiled: str, demonstrated: int) -> list[str]:
+    """`demonstrated` counts the transitions of the demonstrations."""
+    chosen = record.chosen
+    how = "compiled" if chosen["compile"] else "eager"
+    lines = [
+        f"run      {config.run_dir}",
+        f"env      {config.env.id or 'from make_env'}: {spaces}",
+        *budget.describe(config, spaces),
+        f"update   {how} ({why_compiled}), {chosen['device']}, {chosen['precision']}, {chosen['threads']} threads",
+    ]
+    if record.loaded_steps:
+        lines.append(f"loaded   {record.loaded_steps:,} transitions")
+    if demonstrated and config.off_policy:
+        share = config.off_policy.demo_buffer.ratio
+        lines.append(f"demos    {demonstrated:,} transitions, for {share:.0%} of each batch")
+    return lines + budget.surprises(config, record.loaded[1] if record.loaded else 0)
+
+
+def describe_robot(config: Config, record: Record, spaces: Spaces, ease_in: EaseIn | None, env_steps: int) -> list[str]:
+    env, algorithm = config.env, config.off_policy
+    taken = env_steps // env.action_repeat + record.loaded_steps
+    evaluated = "evaluated in place" if env.eval_in_place and config.runner.eval_episodes else "not evaluated"
+    robot = f"This env may be a real robot: it is opened once, never sent old actions, and {evaluated}."
+    lines = [
+        describe_commands(config, spaces, ease_in, algorithm.random_steps - taken if algorithm else 0),
+        f"{robot} {DECLARE}" if env.simulator == "auto" else robot,
+    ]
+    if algorithm and not (config.remote and config.remote.free_running):
+        lines.append("It waits for the learner. To let it go on: collector=process collector.free_running=true")
+    return lines
