@@ -11,6 +11,7 @@ import numpy as np
 from embodied_sac.envs.layers import class_name, package, wrappers
 from embodied_sac.envs.reward_flow import passes_reward_on
 from embodied_sac.errors import InputError, in_a_line, require
+from embodied_sac.imports import instructions
 
 HINDSIGHT = "algorithm.hindsight.ratio"
 TOLERANCE: dict[str, Any] = {"rtol": 1e-4, "atol": 1e-5}
@@ -30,6 +31,8 @@ class GoalRewards:
         self.unwrapped = RowByRow(lambda *goals: self.source.compute_reward(*goals, {}))
         self._wrapped = RowByRow(self.wrapped)
         judge = next((layer for layer in chain if _defines(layer, "compute_terminated")), None)
+        # Fetch's only returns False, and asking it for each row would take a tenth of the run's time.
+        judge = None if judge and _only_returns_false(judge.compute_terminated) else judge
         self._terminated = RowByRow(lambda *goals: judge.compute_terminated(*goals, {})) if judge else None
         for layer in self.outside:
             require(
@@ -93,7 +96,7 @@ class RowByRow:
             self._compared += count * (size > 1)
             if self._takes_batches:
                 return batched
-        return self._each(columns, range(size))
+        return self._each(columns, np.arange(size))
 
     def one(self, *row: np.ndarray) -> float:
         try:
@@ -101,9 +104,15 @@ class RowByRow:
         except Exception:
             return float(self(*(value[None] for value in row))[0])
 
-    def _each(self, columns: tuple[np.ndarray, ...], rows: Any) -> np.ndarray:
-        results = [self._function(*(column[row].copy() for column in columns)) for row in rows]
+    def _each(self, columns: tuple[np.ndarray, ...], rows: np.ndarray) -> np.ndarray:
+        results = list(map(self._function, *(column[rows] for column in columns)))
         return np.array(results, float).reshape(len(rows))
+
+
+def _only_returns_false(function: Any) -> bool:
+    code = getattr(function, "__code__", None)
+    steps = [(step.opname, step.argval) for step in instructions(code)] if code else []
+    return steps[1:] in ([("LOAD_CONST", False), ("RETURN_VALUE", None)], [("RETURN_CONST", False)])
 
 
 def _defines(layer: Any, name: str) -> bool:
