@@ -31,7 +31,7 @@ SMALL = [
     "threads=1",
 ]
 ON_POLICY = ("a2c", "a3c", "reinforce", "qac", "es", "ppo", "ac_lambda")
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+needs_gpu = pytest.mark.gpu
 
 
 def slow(*values):

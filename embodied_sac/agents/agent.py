@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -23,8 +23,6 @@ from embodied_sac.networks.modules import Network, or_module
 from embodied_sac.networks.weights import Tensors
 from embodied_sac.spaces import Spaces
 
-ConfigT = TypeVar("ConfigT", bound=AgentConfig)
-StateT = TypeVar("StateT", bound=State)
 Metrics = dict[str, Tensor]
 
 
@@ -55,7 +53,7 @@ class Step(NamedTuple):
     """The result of `Agent.variant`."""
 
 
-class Agent(ABC, Generic[ConfigT, StateT]):
+class Agent[ConfigT: AgentConfig, StateT: State](ABC):
     """A learning algorithm, written as pure functions of a `State`.
 
     An agent holds only what never changes, such as the layout of its networks. All that it learns is in its state, and
@@ -199,7 +197,7 @@ class Agent(ABC, Generic[ConfigT, StateT]):
         return {"expansion": model.block_expansion, "rms_norm": model.rms_norm, "hidden_dtype": self.setup.hidden_dtype}
 
 
-def without_optimizers(state: StateT) -> StateT:
+def without_optimizers[StateT: State](state: StateT) -> StateT:
     """Drop Adam's moving averages, which a worker does not need."""
     return pytree.tree_map_only(optim.Trained, lambda old: old.replace(mean={}, square={}), state, _is_trained)
 

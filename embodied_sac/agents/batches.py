@@ -1,7 +1,7 @@
 """The data that an agent gets: normalised, and with actions in `[-1, 1]` or one-hot."""
 
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,8 +11,6 @@ from torch.utils import _pytree as pytree
 from embodied_sac.agents.state import State
 from embodied_sac.networks.weights import Tensors
 from embodied_sac.system.devices import moved
-
-T = TypeVar("T")
 
 
 class Transitions(State):
@@ -46,7 +44,7 @@ class Rollout(State):
     """True where a person took over, so that the action is not the policy's."""
 
 
-def flattened(tree: T) -> T:
+def flattened[T](tree: T) -> T:
     """Join the time and env axes of every tensor: `[T, N, ...]` becomes `[T * N, ...]`."""
     return pytree.tree_map(lambda tensor: tensor.flatten(0, 1), tree)
 

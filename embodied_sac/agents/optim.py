@@ -70,12 +70,15 @@ def differentiate(loss_of: Loss, weights: Tensors) -> tuple[Tensors, Tensor, Any
     leaves = {name: weight.detach().requires_grad_() for name, weight in trainable(weights).items()}
     with torch.enable_grad():
         loss, extra = loss_of(weights | leaves)
-    found = torch.autograd.grad(loss, leaves, allow_unused=True) if loss.requires_grad else {}
+    found = torch.autograd.grad(loss, list(leaves.values()), allow_unused=True) if loss.requires_grad else ()
     require(
-        any(gradient is not None for gradient in found.values()),
+        any(gradient is not None for gradient in found),
         f"A loss depends on none of the weights that it should train. Compute it from its `weights`. {MODULE_ADVICE}",
     )
-    gradients = {name: torch.zeros_like(leaves[name]) if found[name] is None else found[name] for name in leaves}
+    gradients = {
+        name: torch.zeros_like(leaf) if gradient is None else gradient
+        for (name, leaf), gradient in zip(leaves.items(), found, strict=True)
+    }
     return gradients, loss.detach(), extra
 
 

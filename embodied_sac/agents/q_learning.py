@@ -1,7 +1,7 @@
 """What SAC and DDPG share: an ensemble of Q critics with targets, and an actor that climbs them."""
 
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -36,12 +36,8 @@ class QLearningNoise(State):
     """This is free for the random numbers of a subclass."""
 
 
-ConfigT = TypeVar("ConfigT", bound=QLearningConfig)
-StateT = TypeVar("StateT", bound=QLearningState)
-
-
 @dataclass(frozen=True)
-class LossTerms(Generic[StateT]):
+class LossTerms[StateT: QLearningState]:
     """What a loss may read. `weights` are those of the network that it trains, and only they get gradients."""
 
     state: StateT
@@ -53,14 +49,14 @@ class LossTerms(Generic[StateT]):
 
 
 @dataclass(frozen=True)
-class CriticTerms(LossTerms[StateT]):
+class CriticTerms[StateT: QLearningState](LossTerms[StateT]):
     q: Tensor
     """Each critic's value `[E, B]` of the stored action."""
     target: Tensor
 
 
 @dataclass(frozen=True)
-class ActorTerms(LossTerms[StateT]):
+class ActorTerms[StateT: QLearningState](LossTerms[StateT]):
     action: Tensor
     """The policy's new action `[B, A]`."""
     q: Tensor
@@ -74,7 +70,7 @@ def aggregate(q: Tensor, how: str) -> Tensor:
     return q.amin(0) if how == "min" else q.mean(0)
 
 
-class QLearning(Agent[ConfigT, StateT]):
+class QLearning[ConfigT: QLearningConfig, StateT: QLearningState](Agent[ConfigT, StateT]):
     takes_images = True
 
     actor: Network

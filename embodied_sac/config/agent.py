@@ -1,7 +1,7 @@
 """What an agent declares without importing torch: its keys under `algorithm`, and the data that it learns from."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from embodied_sac.config.section import Section
 from embodied_sac.config.values import BelowOne, Count, Fraction, Natural, NonNegative, Positive, Widths
@@ -38,7 +38,7 @@ class Episodes:
     asynchronous: bool = False
 
 
-Data: TypeAlias = Replay | Rollouts | Episodes
+type Data = Replay | Rollouts | Episodes
 
 
 class ModelHints(Section):

@@ -4,19 +4,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import is_dataclass
 from functools import cache
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, Union, cast, get_args, get_origin, get_type_hints
 
 from embodied_sac.config.section import Constraint
 from embodied_sac.errors import InputError
-
-T = TypeVar("T")
 
 
 class UnknownKey(InputError):
     """The data has a key that its section does not. The only argument is the dotted key."""
 
 
-def parse(section: type[T], plain: Any, prefix: str = "") -> T:
+def parse[T](section: type[T], plain: Any, prefix: str = "") -> T:
     """Validate `plain` as the section whose keys begin with `prefix`, and raise an InputError for the first mistake."""
     from pydantic import ValidationError
 

@@ -14,6 +14,11 @@ from typing import Any
 
 from embodied_sac.errors import InputError
 
+FURTHER_STEPS = {
+    "dm-control": " && pip install --no-deps dm-control==1.0.44",
+    "maniskill": ", on Python 3.12",
+}
+"""What these extras need besides, because a package that they ask for has no build after Python 3.12."""
 named_modules: set[str] = set()
 """This set holds the modules that a config has named, wherever they are installed."""
 
@@ -47,6 +52,7 @@ def from_extra(module: str, extra: str, context: str) -> Any:
     except ImportError as error:
         raise InputError(
             f"{context} needs a package that is missing ({error}). Install the extra: pip install '.[{extra}]'"
+            + FURTHER_STEPS.get(extra, "")
         ) from error
 
 

@@ -48,7 +48,7 @@ def measure(args):
     env = make_env(args)
     if args.normalized_envs:
         env = VecNormalize(make_vec_env(lambda: make_env(args), args.normalized_envs))
-    model = algorithm("MlpPolicy", env, seed=args.seed, device="cpu", **json.loads(args.settings))
+    model = algorithm("MlpPolicy", env, seed=args.seed, device=args.device, **json.loads(args.settings))
     eval_env = make_env(args)
     eval_env.reset(seed=10_000 + args.seed)
 
@@ -82,6 +82,7 @@ def main():
     parser.add_argument("--settings", default="{}", help="constructor arguments, as JSON")
     parser.add_argument("--normalized-envs", type=int, metavar="N", help="train on N envs inside VecNormalize")
     parser.add_argument("--action-repeat", type=int, default=1, help="for dm-control")
+    parser.add_argument("--device", default="cpu")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--steps", type=int, required=True)
     parser.add_argument("--warm-up", type=int, default=192, help="steps that count as start-up")

@@ -22,6 +22,7 @@ class Workload:
     jobs: int = 1
 
 
+LONGER_ON_A_GPU = 8
 DROQ = {"gradient_steps": 20, "policy_delay": 20, "policy_kwargs": {"dropout_rate": 0.01, "layer_norm": True}}
 WORKLOADS = {
     "standard": Workload(),
@@ -51,20 +52,23 @@ WORKLOADS = {
 def add_arguments(parser):
     parser.add_argument("workloads", nargs="*", default=["standard"], help=f"from {', '.join(WORKLOADS)}")
     parser.add_argument("--cores", type=int, default=2)
+    parser.add_argument("--device", default="cpu", help="of every contender")
     parser.add_argument("--busy", action="store_true", help="run beside a process that keeps one core busy")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
     parser.add_argument("--also", nargs="*", default=[], metavar="OVERRIDE", help="more contenders: ours with this")
 
 
-def measure(workload, contender, cores):
+def measure(workload, contender, cores, device):
     if contender not in PEERS:
         # compile=auto would find these runs short. They stand for long ones.
-        overrides = ["env=gym", f"env.id={workload.env}", "compile=true", "device=cpu", *workload.ours]
-        return time_ours([*overrides, *contender.split()[1:]], workload.steps, cores, workload.jobs)
+        overrides = ["env=gym", f"env.id={workload.env}", "compile=true", f"device={device}", *workload.ours]
+        steps = workload.steps * (1 if device == "cpu" else LONGER_ON_A_GPU)
+        return time_ours([*overrides, *contender.split()[1:]], steps, cores, workload.jobs)
     # A peer makes its first update after 100 steps, and ours after 64.
     options = ["--env", workload.env, "--algorithm", workload.algorithm, "--settings", json.dumps(workload.settings)]
-    return run_peer(contender, [*options, "--warm-up", 128, "--steps", workload.steps // 2 + 128], cores, workload.jobs)
+    options += ["--device", device, "--warm-up", 128, "--steps", workload.steps // 2 + 128]
+    return run_peer(contender, options, cores, workload.jobs)
 
 
 def run(arguments):
@@ -75,14 +79,14 @@ def run(arguments):
 
 
 def compare(arguments):
-    bf16 = has_native_bf16("cpu")
-    print(f"{hardware('cpu')}, {'with' if bf16 else 'without'} native bf16; cores: {arguments.cores}\n")
+    bf16 = has_native_bf16(arguments.device)
+    print(f"{hardware(arguments.device)}, {'with' if bf16 else 'without'} native bf16; cores: {arguments.cores}\n")
     contenders, rows = ["ours", *(f"ours {variant}" for variant in arguments.also), *arguments.peers], []
     for name in arguments.workloads:
         results = {contender: [] for contender in contenders}
         for _ in range(arguments.repeats):
             for contender in contenders:
-                results[contender].append(measure(WORKLOADS[name], contender, arguments.cores))
+                results[contender].append(measure(WORKLOADS[name], contender, arguments.cores, arguments.device))
                 print(name, contender, results[contender][-1], file=sys.stderr)
         rates = {contender: [result["steps_per_second"] for result in runs] for contender, runs in results.items()}
         for contender, runs in results.items():
@@ -92,7 +96,7 @@ def compare(arguments):
                     name,
                     contender,
                     runs[0]["precision"],
-                    f"{rate:.3g} ({', '.join(f'{each:.3g}' for each in rates[contender])})",
+                    f"{rate:.4g} ({', '.join(f'{each:.4g}' for each in rates[contender])})",
                     f"{median(rates['ours']) / rate:.2f}x",
                     f"{median(result['start_up_seconds'] for result in runs):.1f}",
                     f"{median(result['peak_mb'] for result in runs):.0f}",

@@ -1,4 +1,6 @@
-"""Every learner trains, resumes and is loaded under a GPU's rules."""
+"""Every learner trains and resumes under a GPU's rules, and on a real GPU where there is one."""
+
+from pathlib import Path
 
 import pytest
 import torch
@@ -8,7 +10,7 @@ from embodied_sac.agents.sac import losses
 from embodied_sac.networks import execution
 from embodied_sac.training import preparation
 from pretend_device import PretendDevice
-from runs import learner, toy, train
+from runs import finish, launch, learner, needs_gpu, same_learner, summary, toy, train
 
 LAMP = [*toy("Lamp"), "env.observation_keys=[cameras,gears]", "model.conv_channels=[4,4]", "model.encoder_features=6"]
 ROLLOUTS = ["env.num_envs=2", "env.rollout_steps=8"]
@@ -50,6 +52,29 @@ def test_a_learner_keeps_the_rules_and_learns_what_it_does_on_the_cpu(case, devi
         train("cpu", *settings, "runner.total_steps=64")
         embodied_sac.resume("cpu", overrides="runner.total_steps=96")
         torch.testing.assert_close(learner("device"), learner("cpu"), atol=2e-3, rtol=1e-3)
+
+
+@needs_gpu
+@pytest.mark.filterwarnings("error:The update runs without a CUDA graph")
+@pytest.mark.parametrize("case", [case for case in CASES if case != "a3c"])
+def test_a_learner_on_a_gpu_learns_what_it_does_on_the_cpu(case):
+    for name in ("cuda", "cpu"):
+        train(name, *CASES[case], "runner.eval_max_steps=3", "runner.total_steps=96", f"device={name}")
+    torch.testing.assert_close(learner("cuda"), learner("cpu"), atol=2e-3, rtol=1e-3, check_device=False)
+
+
+@needs_gpu
+@pytest.mark.filterwarnings("error:The update runs without a CUDA graph")
+@pytest.mark.parametrize("case", ["sac_fast", "td3", "droq", "flashsac", "ppo", "cameras", "hindsight"])
+def test_a_compiled_learner_on_a_gpu_resumes_exactly_in_another_process(case):
+    settings = [*CASES[case], "runner.eval_max_steps=3", "device=cuda", "compile=true", "precision=bf16"]
+    train("whole", *settings, "runner.total_steps=128")
+    train("run", *settings, "runner.total_steps=64")
+    # With a cache of its own, that process compiles again.
+    cold = {"TORCHINDUCTOR_CACHE_DIR": str(Path("kernels").absolute())}
+    code, output = finish(launch("resume", "run", "runner.total_steps=128", env=cold))
+    assert code == 0, output
+    assert summary("run")["exact"] and same_learner("whole", "run")
 
 
 @pytest.mark.parametrize(
