@@ -2,7 +2,7 @@
 # Lint, types, import layers and tests. Arguments go to pytest.
 set -euo pipefail
 source "$(dirname "$0")/venv.sh"
-use_venv test
+use_venv test hydra-ray-launcher
 cd "$root"
 # The tests start many interpreters.
 unset PYTHONDONTWRITEBYTECODE

@@ -49,7 +49,7 @@ class EpisodeTracker:
         for key in keys:
             values = trajectory.info.get(key, np.full(starts.shape, np.nan))
             columns += [np.nan_to_num(values), ~np.isnan(values) & trajectory.taken]
-        sums = np.concatenate([[self.reward, self.interventions], *(self.info.get(key, unseen) for key in keys)])
+        sums = np.vstack([self.reward, self.interventions, *(self.info.get(key, unseen) for key in keys)])
         totals = np.stack(columns, 1)
         for t, own in enumerate(totals):
             sums[:, envs] = totals[t] = sums[:, envs] * ~starts[t] + own

@@ -80,7 +80,8 @@ def play(
             played.discounted[rows] += discount * result.reward
             played.lengths[rows] += config.env.action_repeat
             played.success[rows] = result.success
-            played.success_once[rows] = np.maximum(played.success_once[rows], result.success)
+            so_far = played.success_once[rows]
+            played.success_once[rows] = np.maximum(so_far, result.success)
             played.assisted[rows] |= result.intervened
             which = which[runner.is_open[which] & (vector_env.steps[which] < cap)]
             discount *= config.algorithm.discount

@@ -153,4 +153,4 @@ class Penalties:
         (first, both), (_, second) = self._products[1:, 1:] / self.steps - np.outer(means, means)
         # Rewards and penalties may be correlated by chance over one stretch of an episode, or over very few successes.
         is_varied = self._successes >= ENOUGH_SUCCESSES or not self._successes
-        return is_varied and min(first, second) > 1e-12 and both**2 > 0.9999 * first * second
+        return bool(is_varied and min(first, second) > 1e-12 and both**2 > 0.9999 * first * second)

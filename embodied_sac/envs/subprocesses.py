@@ -23,7 +23,7 @@ class SubprocessVectorEnv(VectorEnv):
         with ExitStack() as stack:
 
             def start(number: int) -> Child:
-                own = [names[n] for n in shares[number]]
+                own = [names[n] for n in shares[number].tolist()]
                 child = Child(f"env process {number}", lambda: _ProcessEnvs(open_share(own)))
                 stack.callback(child.close)
                 return child

@@ -33,6 +33,7 @@ from embodied_sac.errors import InputError, require, suggest
 from embodied_sac.launch.derived import register_resolvers
 from embodied_sac.launch.own_files import check_primary_file, unreadable
 from embodied_sac.launch.rlinf import refuse_unusable_keys
+from embodied_sac.system.imports import advice_to_install
 
 PACKAGE = "embodied_sac.conf"
 USER = "command-line"
@@ -159,7 +160,7 @@ class Composer:
             for value in values:
                 if not isinstance(value, dict) and value not in (*options, *bases):
                     extra = PLUGIN_EXTRAS.get(str(value)) if key.startswith("hydra/") else None
-                    advice = f"Install the extra: pip install '.[{extra}]'" if extra else suggest(str(value), options)
+                    advice = advice_to_install(extra) if extra else suggest(str(value), options)
                     if key == "algorithm" and re.search(r"\.[A-Z]", str(value)):
                         advice = f"To name an agent's class, say {TARGET}={value}."
                     raise InputError(f"There is no preset {key}={value}. {advice}")

@@ -185,10 +185,10 @@ class Sampler:
         rows = self.steps.gather(numbers)
         found = [rows["observation"]] * own
         while len(found) < count:
-            previous = np.maximum(numbers - rows["envs"], self.rows.start)
-            numbers = np.where(
-                self.steps.gather(previous)["next_observation"] == rows["observation"], previous, numbers
-            )
+            previous = numbers - rows["envs"]
+            previous = np.maximum(previous, self.rows.start)
+            leads_here = self.steps.gather(previous)["next_observation"] == rows["observation"]
+            numbers = np.where(leads_here, previous, numbers)
             rows = self.steps.gather(numbers)
             found.append(rows["observation"])
         return np.stack(found[::-1], -1)

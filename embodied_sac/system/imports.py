@@ -17,8 +17,9 @@ from embodied_sac.errors import InputError
 FURTHER_STEPS = {
     "dm-control": " && pip install --no-deps dm-control==1.0.44",
     "maniskill": ", on Python 3.12",
+    "ray-launcher": " && pip install --no-deps hydra-ray-launcher",
 }
-"""What these extras need besides, because a package that they ask for has no build after Python 3.12."""
+"""What these extras need besides, because a package that they ask for does not work on Python 3.14."""
 named_modules: set[str] = set()
 """This set holds the modules that a config has named, wherever they are installed."""
 
@@ -46,14 +47,15 @@ def imported(name: str, context: str) -> Any:
     return found
 
 
+def advice_to_install(extra: str) -> str:
+    return f"Install the extra: pip install '.[{extra}]'{FURTHER_STEPS.get(extra, '')}"
+
+
 def from_extra(module: str, extra: str, context: str) -> Any:
     try:
         return pkgutil.resolve_name(module)
     except ImportError as error:
-        raise InputError(
-            f"{context} needs a package that is missing ({error}). Install the extra: pip install '.[{extra}]'"
-            + FURTHER_STEPS.get(extra, "")
-        ) from error
+        raise InputError(f"{context} needs a package that is missing ({error}). {advice_to_install(extra)}") from error
 
 
 @contextmanager
