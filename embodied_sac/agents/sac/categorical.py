@@ -29,8 +29,11 @@ class Categorical:
     def projected(self, values: Tensor, probabilities: Tensor) -> Tensor:
         """Split the probability of each of the `values` `[B, atoms]` between the two nearest atoms (equation 7)."""
         spacing = 2 * self.limit / (self.atoms - 1)
-        distance = (values.clamp(-self.limit, self.limit)[..., None] - self.support(values)).abs()
-        return (probabilities[..., None] * (1 - distance * (1 / spacing)).clamp(min=0)).sum(1)
+        place = (values.clamp(-self.limit, self.limit) + self.limit) / spacing
+        # These are stacked so that compiled code works them out once, and not again for each atom.
+        place, probabilities = torch.stack([place, probabilities])
+        distance = (place[..., None] - torch.arange(self.atoms, device=place.device).float()).abs()
+        return (probabilities[..., None] * (1 - distance).clamp(min=0)).sum(1)
 
 
 def cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
