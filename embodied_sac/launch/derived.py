@@ -31,6 +31,10 @@ def gamma_for(episode_steps: int, action_repeat: int) -> float:
     return min(max(1 - 5 * action_repeat / episode_steps, 0.95), 0.995)
 
 
+def over(count: int, divisor: int) -> int:
+    return max(1, round(count / divisor))
+
+
 def times(count: Any, factor: Any) -> Any:
     return count * factor if type(count) in (int, float) and type(factor) is int else count
 
@@ -41,7 +45,7 @@ def bounded(choose: Callable[..., Any], value: Any, bound: Any) -> Any:
 
 
 def register_resolvers() -> None:
-    for function in (rollout_for, updates_for, trajectories_for, envs_for, gamma_for):
+    for function in (rollout_for, updates_for, trajectories_for, envs_for, gamma_for, over):
         OmegaConf.register_new_resolver(function.__name__, _on_counts(function), replace=True)
     for name, choose in (("at_least", max), ("at_most", min)):
         OmegaConf.register_new_resolver(name, partial(bounded, choose), replace=True)

@@ -7,6 +7,7 @@ the cache, so a killed process cannot leave a partial one.
 
 import fcntl
 import hashlib
+import logging
 import os
 import shutil
 import sys
@@ -110,6 +111,8 @@ def _build(program: Program, example: list[Tensor], folder: Path) -> None:
     from torch._inductor import aot_compile
     from torch._inductor.runtime.cache_dir_utils import temporary_cache_dir
 
+    # This logger would warn that no CUDA runtime is found, which a library for a CPU does not need.
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)
     graph = _traced(program, example)
     for abandoned in folder.parent.glob(f"{folder.name}.build-*"):
         shutil.rmtree(abandoned, ignore_errors=True)

@@ -6,6 +6,7 @@ The peer keeps its own defaults, except for what `--settings` names.
 import argparse
 import importlib
 import json
+import math
 import time
 from importlib.metadata import version
 from pathlib import Path
@@ -63,7 +64,8 @@ def measure(args):
         if args.eval_interval:
             score = mean_return(model, eval_env, args.eval_episodes)
             curve.append([stop, round(score, 1)])
-            if args.level and len(curve) > 1 and min(curve[-2][1], score) >= args.level:
+            is_reached = args.level and len(curve) > 1 and min(curve[-2][1], score) >= args.level
+            if is_reached or start_up + learning > args.seconds:
                 break
     return {
         "version": version(distribution),
@@ -89,6 +91,7 @@ def main():
     parser.add_argument("--eval-interval", type=int, default=0)
     parser.add_argument("--eval-episodes", type=int, default=10)
     parser.add_argument("--level", type=float, help="stop once two evaluations in a row show this return")
+    parser.add_argument("--seconds", type=float, default=math.inf, help="stop at the first evaluation after this long")
     parser.add_argument("--out", type=Path, required=True)
     args = parser.parse_args()
     args.out.write_text(json.dumps(measure(args)))

@@ -1,49 +1,111 @@
 """The wall time to the return that SAC has at 500,000 steps, as a share of SBX's time for that many steps.
 
-Our time includes start-up with a warm compile cache, and leaves out evaluation. SBX's time comes from its steady
-rate. A seed that has not reached the level within a quarter of SBX's time counts as 1.
+A contender's time includes start-up, ours with a warm compile cache, and leaves out evaluation. SBX's time for 500,000
+steps comes from its steady rate. A seed that has not reached the level within a quarter of that counts as 1. Each result
+is a line of data/wall_time.jsonl, and is measured only if it is not there.
 """
 
+import json
+from functools import cache
+from itertools import product
 from statistics import geometric_mean
 
 from benchmarks import levels
 from benchmarks.contenders import print_table, run_peer, time_ours
 from benchmarks.learning import steps_to
 from benchmarks.trials import TASKS
+from embodied_sac.networks.execution import hardware, has_native_bf16
 
+FILE = levels.DATA / "wall_time.jsonl"
 PEER_STEPS = 500_000
-SCHEDULE = "runner.total_steps=1e8 runner.eval_interval=25_000 runner.eval_episodes=5"
+MOST_STEPS, EVAL_INTERVAL, EPISODES = 100_000_000, 25_000, 5
+SCHEDULE = f"runner.total_steps={MOST_STEPS} runner.eval_interval={EVAL_INTERVAL} runner.eval_episodes={EPISODES}"
+
+QUICK = {"n_steps": 3, "learning_starts": 5000, "learning_rate": 1e-3, "ent_coef": "auto_0.01"}
+LIKE_OURS = QUICK | {"tau": 0.05, "policy_delay": 2, "policy_kwargs": {"layer_norm": True}}
+TUNED_SBX = {
+    "sbx-1-in-4": (8, QUICK | {"train_freq": 8, "gradient_steps": 16}),
+    "sbx-1-in-16": (32, QUICK | {"train_freq": 8, "gradient_steps": 16, "tau": 0.02}),
+    "sbx-layer-norm-1-in-8": (16, LIKE_OURS | {"train_freq": 8, "gradient_steps": 16}),
+    "sbx-layer-norm-1-in-16": (32, LIKE_OURS | {"train_freq": 8, "gradient_steps": 16}),
+}
+"""The number of envs, which are inside VecNormalize, and the arguments of SBX's SAC."""
 
 
 def add_arguments(parser):
-    parser.add_argument("--settings", required=True, help="our overrides, as one argument")
+    choices = f"our overrides as one argument, or one of {', '.join(TUNED_SBX)}"
+    parser.add_argument("contenders", nargs="*", default=["algorithm=sac_parallel"], help=choices)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--cores", type=int, default=2)
+    parser.add_argument("--stored", action="store_true", help="train nothing: use the results that there are")
 
 
-def peer_seconds(task, cores):
+def peer_env(task):
+    """Return the options that give a peer this task, and the task's action repeat."""
     keys = dict(line.split("=") for line in task.overrides.split())
     repeat = int(keys.get("env.action_repeat", 1))
-    result = run_peer("sbx", ["--env", keys["env.id"], "--action-repeat", repeat, "--steps", 1500], cores)
-    return PEER_STEPS / repeat / result["steps_per_second"]
+    return ["--env", keys["env.id"], "--action-repeat", repeat], repeat
+
+
+@cache
+def peer_seconds(task, cores):
+    options, repeat = peer_env(task)
+    return PEER_STEPS / repeat / run_peer("sbx", [*options, "--steps", 1500], cores)["steps_per_second"]
+
+
+@cache
+def fill_compile_cache(overrides, cores):
+    time_ours([*overrides.split(), "compile=true"], 16_000, cores)
+
+
+def train_ours(settings, task, seed, cores, limit):
+    """Return the curve and the seconds, up to the level or the limit."""
+    fill_compile_cache(f"{task.overrides} {settings}", cores)
+    case = levels.Case(f"{task.overrides} {settings} {SCHEDULE}", "return", task.sac_level)
+    logged = levels.trained(case, seed, cores, seconds=limit)
+    return levels.curve(case, logged), levels.seconds_without_evaluation(logged)
+
+
+def train_sbx(name, task, seed, cores, limit):
+    (options, repeat), (envs, settings) = peer_env(task), TUNED_SBX[name]
+    options += ["--normalized-envs", envs, "--settings", json.dumps(settings), "--seed", seed, "--steps", MOST_STEPS]
+    options += ["--eval-interval", EVAL_INTERVAL // repeat, "--eval-episodes", EPISODES]
+    result = run_peer("sbx", [*options, "--level", task.sac_level, "--seconds", limit], cores)
+    curve = [[steps * repeat, score] for steps, score in result["curve"]]
+    return curve, result["start_up_seconds"] + result["learning_seconds"]
+
+
+def measured(contender, task, seed, cores):
+    theirs, train = peer_seconds(task, cores), train_sbx if contender in TUNED_SBX else train_ours
+    curve, seconds = train(contender, task, seed, cores, theirs / 4)
+    return {
+        "hardware": f"{hardware('cpu')}, {'with' if has_native_bf16('cpu') else 'without'} native bf16",
+        "seconds": round(seconds),
+        "sbx_seconds": round(theirs),
+        "curve": [[steps, round(score)] for steps, score in curve],
+    }
+
+
+def stored(race):
+    results = map(json.loads, FILE.read_text().splitlines()) if FILE.exists() else ()
+    return next((result for result in results if race.items() <= result.items()), None)
 
 
 def run(arguments):
-    rows, shares = [], []
-    for name in arguments.tasks:
-        task = TASKS[name]
-        case = levels.Case(f"{task.overrides} {arguments.settings} {SCHEDULE}", "return", task.sac_level)
-        theirs = peer_seconds(task, arguments.cores)
-        # This run fills the compile cache.
-        time_ours([*f"{task.overrides} {arguments.settings}".split(), "compile=true"], 16_000, arguments.cores)
-        for seed in arguments.seeds:
-            logged = levels.trained(case, seed, arguments.cores, seconds=theirs / 4)
-            curve, ours = levels.curve(case, logged), levels.seconds_without_evaluation(logged)
-            reached = steps_to(case.level, curve)
-            shares.append(ours / theirs if reached and ours <= theirs / 4 else 1)
-            steps = f"{reached:,}" if reached else f"never (best {max(score for _, score in curve):.0f})"
-            rows.append([name, seed, steps, f"{ours:.0f}", f"{theirs:.0f}", f"{shares[-1]:.3f}"])
-            print(rows[-1], curve, flush=True)
-    rows.append(["geometric mean", "", "", "", "", f"{geometric_mean(shares):.3f}"])
-    print_table(["task", "seed", "steps to the level", "our seconds", "SBX's seconds", "share"], rows)
+    rows, shares = [], {}
+    for contender, seed, name in product(arguments.contenders, arguments.seeds, arguments.tasks):
+        race = {"contender": contender, "task": name, "seed": seed, "cores": arguments.cores}
+        if not (stored(race) or arguments.stored):
+            line = json.dumps(race | measured(contender, TASKS[name], seed, arguments.cores))
+            with FILE.open("a") as file:
+                print(line, file=file)
+        if result := stored(race):
+            curve, seconds, theirs = result["curve"], result["seconds"], result["sbx_seconds"]
+            reached = steps_to(TASKS[name].sac_level, curve)
+            share = seconds / theirs if reached and seconds <= theirs / 4 else 1
+            shares.setdefault(contender, []).append(share)
+            steps = f"{reached:,}" if reached else f"never (best {max(score for _, score in curve)})"
+            rows.append([contender, name, seed, steps, seconds, theirs, f"{share:.3f}"])
+    rows += [[name, "geometric mean", "", "", "", "", f"{geometric_mean(own):.3f}"] for name, own in shares.items()]
+    print_table(["contender", "task", "seed", "steps to the level", "seconds", "SBX's seconds", "share"], rows)

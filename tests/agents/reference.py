@@ -225,7 +225,7 @@ class Reference:
             y = reward + discount * (aggregate[config.agg_q](self.q(next_output)) - cost)
             loss = ((self.q(output) - y) ** 2).mean()
         metrics = self.step("critic", loss)
-        project(self.critics, config.weight_projection)
+        project(self.critics, "none" if config.weight_projection == "actor" else config.weight_projection)
 
         if self.updates % config.critic_actor_ratio == 0:
             self.actor.train()

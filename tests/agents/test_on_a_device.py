@@ -23,6 +23,7 @@ CASES = {
     "discrete ppo": ["algorithm=ppo", "env=cartpole", *ROLLOUTS],
     "cameras": [*LAMP, "env.frame_stack=2"],
     "on-policy cameras": [*LAMP, "algorithm=ppo", *ROLLOUTS],
+    "sac_parallel": ["algorithm=sac_parallel", *ROLLOUTS],
     "hindsight": [*toy("Goal"), "algorithm=sac_fast", "algorithm.hindsight.ratio=0.5", "algorithm.n_step=2"],
 }
 

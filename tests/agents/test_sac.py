@@ -159,19 +159,29 @@ TINY = [
     [
         ["algorithm=xqc", *TINY],
         ["algorithm=flashsac", *TINY, "algorithm.min_log_std=-3"],
+        ["algorithm=sac_parallel", *TINY],
         [*TINY, "algorithm.normalize_rewards=true", "algorithm.agg_q=mean", "model.num_q_heads=3"],
         ["model.block_expansion=2", "model.critic_layer_norm=true", "model.rms_norm=true", "model.hidden_sizes=[8,8]"],
         ["algorithm.critic_optim.weight_decay=3", "algorithm.actor_optim.weight_decay=5", "algorithm.min_log_std=0"],
         ["algorithm.q_head_type=batch_norm", "model.actor_batch_norm=false", "model.critic_dropout=0.2"],
     ],
 )
-def test_the_ingredients_of_xqc_and_flashsac_match_the_reference(overrides):
+def test_the_ingredients_of_the_stronger_presets_match_the_reference(overrides):
     assert_matches_reference(overrides)
 
 
 @pytest.mark.slow
 def test_compiled_flashsac_matches_the_reference():
     assert_matches_reference(["algorithm=flashsac", *TINY, "algorithm.min_log_std=-3"], compiled=True)
+
+
+def test_only_a_network_that_is_projected_must_be_built_in():
+    own = "{_target_:torch.nn.Identity}"
+    assert configured("algorithm=sac_parallel", f"model.critic={own}").model.critic
+    with pytest.raises(embodied_sac.InputError, match=r"With model\.actor, say algorithm\.weight_projection=none"):
+        configured("algorithm=sac_parallel", f"model.actor={own}")
+    with pytest.raises(embodied_sac.InputError, match=r"With model\.critic"):
+        configured("algorithm=sac_parallel", "algorithm.weight_projection=weights", f"model.critic={own}")
 
 
 def test_noise_is_held_for_k_steps_with_a_probability_that_goes_with_one_over_k_squared():

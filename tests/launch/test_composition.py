@@ -70,9 +70,9 @@ def test_a_pair_of_presets_composes_to_what_each_intends(env, algorithm):
             if not key.endswith("defaults") and "${" not in str(value):
                 assert values[key] == values.get(key.replace("algorithm.hints", "model"), value) == value
     if window := values.get("algorithm.replay_buffer.sample_window_size"):
-        assert window * config.env.round_transitions == config.env.hints.replay_steps
+        assert 0 <= window * config.env.round_transitions - config.env.hints.replay_steps < config.env.round_transitions
         assert config.algorithm.update_epoch == config.env.round_transitions * (
-            {"redq": 20, "droq": 20, "xqc": 2}.get(algorithm, 1)
+            {"redq": 20, "droq": 20, "xqc": 2, "sac_parallel": 1 / 16}.get(algorithm, 1)
         )
 
 
@@ -83,7 +83,9 @@ def test_the_number_of_envs_changes_neither_the_update_ratio_nor_the_window(envs
     assert 0 <= config.algorithm.replay_buffer.sample_window_size * config.env.round_steps - 1_000_000 < 100
 
 
-@pytest.mark.parametrize(("algorithm", "ratio"), [("sac", 1), ("sac_fast", 1), ("droq", 20), ("rlinf_sac", 0.5)])
+@pytest.mark.parametrize(
+    ("algorithm", "ratio"), [("sac", 1), ("sac_fast", 1), ("sac_parallel", 1 / 16), ("droq", 20), ("rlinf_sac", 0.5)]
+)
 def test_maniskill_keeps_its_updates_per_transition_for_any_number_of_envs(algorithm, ratio):
     for envs in (1, 32, 64, 4096):
         config = configured("env=maniskill", f"algorithm={algorithm}", f"env.num_envs={envs}")

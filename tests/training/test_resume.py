@@ -51,6 +51,7 @@ def assert_same_as_whole(folder="run"):
     [
         [],
         ["env=hopper", "env.num_envs=4", "algorithm=sac_fast"],
+        ["algorithm=sac_parallel", "env.num_envs=8", "env.rollout_steps=4"],
         ["algorithm=crossq", "model.critic_hidden_sizes=[8]", "model.renorm_warmup=4"],
         ["algorithm=droq", "algorithm.update_epoch=7"],
         [

@@ -57,11 +57,12 @@ class Sac(QLearning[SacConfig, SacState]):
         self.categorical = Categorical(config.atoms, config.value_limit) if config.atoms else None
         self.held_noise = HeldNoise(self.action_size, config.noise_hold) if config.noise_hold > 1 else None
         self.noise_size = self.action_size + bool(self.held_noise)
-        first: dict[str, Any] = {} if config.weight_projection == "none" else {"orthogonal_gain": 1.0}
         norm: dict[str, Any] = {"norm": NORMS.get(config.q_head_type), "renorm_warmup": model.renorm_warmup}
         norm = norm if self.joins_batches else {}
-        self.actor = self.make_actor(2 * self.action_size, **first | (norm if model.actor_batch_norm else {}))
-        self.critics = self.make_critics(self.observation_size + self.action_size, config.atoms or 1, **first | norm)
+        actor = self._first_weights("actor") | (norm if model.actor_batch_norm else {})
+        critic = self._first_weights("critic") | norm
+        self.actor = self.make_actor(2 * self.action_size, **actor)
+        self.critics = self.make_critics(self.observation_size + self.action_size, config.atoms or 1, **critic)
 
     def init(self, rng: np.random.Generator) -> SacState:
         return SacState(*self.init_networks(rng), self._temperature(self.config.entropy_tuning.initial_alpha))
@@ -178,7 +179,7 @@ class Sac(QLearning[SacConfig, SacState]):
         return self.categorical.mean(output) if self.categorical else output.squeeze(-1)
 
     def constrained(self, network: Network, weights: Tensors) -> Tensors:
-        if self.config.weight_projection == "none":
+        if ("actor" if network is self.actor else "critic") not in self.config.projected_networks:
             return weights
         assert isinstance(network, MLP)
         return network.projected(weights, with_gains=self.config.weight_projection == "all")
@@ -208,6 +209,10 @@ class Sac(QLearning[SacConfig, SacState]):
         alpha = float(losses.alpha_of(parameter, source["entropy_tuning"]["alpha_type"]))
         temperature = self._temperature(alpha if entropy.learned and alpha > 0 else entropy.initial_alpha)
         return super().warm_start(state, source).replace(temperature=temperature)
+
+    def _first_weights(self, network: str) -> dict[str, Any]:
+        """Return the option of `MLP` that makes a projected network begin orthogonal."""
+        return {"orthogonal_gain": 1.0} if network in self.config.projected_networks else {}
 
     def _temperature(self, alpha: float) -> Trained:
         return Trained.of({"parameter": losses.parameter_for(alpha, self.config.entropy_tuning.alpha_type)})

@@ -39,7 +39,7 @@ class SacConfig(QLearningConfig):
     q_head_type: Literal["default", "crossq", "batch_norm"]
     atoms: Annotated[int, Constraint("a whole number, 2 or more", lambda n: n >= 2)] | None
     value_limit: Positive
-    weight_projection: Literal["none", "weights", "all"]
+    weight_projection: Literal["none", "actor", "weights", "all"]
     min_log_std: Annotated[float, Constraint("a number below 2", lambda x: x < 2)]
     squash_log_std: bool
     noise_hold: Count
@@ -48,6 +48,10 @@ class SacConfig(QLearningConfig):
     @property
     def uses_batch_norm(self) -> bool:
         return self.q_head_type != "default"
+
+    @property
+    def projected_networks(self) -> tuple[str, ...]:
+        return {"none": (), "actor": ("actor",)}.get(self.weight_projection, ("actor", "critic"))
 
     def check(self, config: Config) -> None:
         super().check(config)
@@ -67,7 +71,9 @@ class SacConfig(QLearningConfig):
             self.normalize_rewards or not self.atoms,
             "algorithm.atoms needs algorithm.normalize_rewards=true, so that returns lie within algorithm.value_limit.",
         )
-        require(
-            self.weight_projection == "none" or not (model.actor or model.critic),
-            "algorithm.weight_projection is for the built-in networks. With model.actor or model.critic, say none.",
-        )
+        for name in self.projected_networks:
+            require(
+                not getattr(model, name),
+                f"algorithm.weight_projection={self.weight_projection} is for the built-in networks. "
+                f"With model.{name}, say algorithm.weight_projection=none.",
+            )
