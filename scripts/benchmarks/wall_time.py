@@ -1,8 +1,8 @@
 """The wall time to the return that SAC has at 500,000 steps, as a share of SBX's time for that many steps.
 
 A contender's time includes start-up, ours with a warm compile cache, and leaves out evaluation. SBX's time for 500,000
-steps comes from its steady rate. A seed that has not reached the level within a quarter of that counts as 1. Each result
-is a line of data/wall_time.jsonl, and is measured only if it is not there.
+steps comes from its steady rate. A seed that has not reached the level within a quarter of that counts as 1. Each
+result is a line of data/wall_time.jsonl, and is measured only if it is not there.
 """
 
 import json

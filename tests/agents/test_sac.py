@@ -159,7 +159,7 @@ TINY = [
     [
         ["algorithm=xqc", *TINY],
         ["algorithm=flashsac", *TINY, "algorithm.min_log_std=-3"],
-        ["algorithm=sac_parallel", *TINY],
+        ["algorithm=sac_parallel", *TINY, "model.normalize_observations=false"],
         [*TINY, "algorithm.normalize_rewards=true", "algorithm.agg_q=mean", "model.num_q_heads=3"],
         ["model.block_expansion=2", "model.critic_layer_norm=true", "model.rms_norm=true", "model.hidden_sizes=[8,8]"],
         ["algorithm.critic_optim.weight_decay=3", "algorithm.actor_optim.weight_decay=5", "algorithm.min_log_std=0"],
