@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 import toy_envs
-from embodied_sac.system.fingerprints import fingerprint
+from embodied_sac.system.fingerprints import class_fingerprint, fingerprint
 from runs import with_test_modules
 
 SCALE = 1.0
@@ -78,3 +78,12 @@ def test_another_process_gets_the_same_fingerprint():
 
 def test_the_tensor_class_is_told_from_a_tensor():
     assert fingerprint([torch.Tensor]) != fingerprint([torch.zeros(1)])
+
+
+def test_reading_the_annotations_of_a_class_does_not_change_its_fingerprint():
+    class Settings:
+        scale: float = 1.0
+
+    first = fingerprint(Settings), class_fingerprint(Settings)
+    assert Settings.__annotations__ == {"scale": float}
+    assert (fingerprint(Settings), class_fingerprint(Settings)) == first

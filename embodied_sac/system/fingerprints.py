@@ -20,6 +20,7 @@ from embodied_sac.system.imports import instructions, is_users
 PLAIN = (type(None), bool, int, float, str, bytes, range, Enum, PurePath, np.generic)
 GROWING = ("append", "extend", "add")
 DEEPEST = 16
+ANNOTATOR = "__annotate_func__"
 
 
 def fingerprint(value: Any) -> str:
@@ -38,7 +39,12 @@ def fingerprint(value: Any) -> str:
 def class_fingerprint(kind: type) -> str:
     """Return a digest of a user's class. Unlike `fingerprint`, it covers the methods of one that is installed too."""
     own = [base for base in kind.__mro__ if base.__module__.partition(".")[0] not in ("embodied_sac", "abc", "typing")]
-    return fingerprint([kind, [item for base in own for item in vars(base).values() if type(item) is FunctionType]])
+    return fingerprint([kind, [method for base in own for method in _methods(base).values()]])
+
+
+def _methods(kind: type) -> dict[str, FunctionType]:
+    """Leave out the function that Python makes for the annotations, whose closure changes once they have been read."""
+    return {name: item for name, item in vars(kind).items() if type(item) is FunctionType and name != ANNOTATOR}
 
 
 def _pieces(value: Any, seen: dict[int, Any], depth: int) -> Iterator[str]:
@@ -122,7 +128,7 @@ def _attributes(owner: Any, kind: type) -> list[Any]:
 
     The attributes that only `__init__` writes are an instance's settings, so they are kept.
     """
-    methods = {name: item for base in kind.__mro__ for name, item in vars(base).items() if type(item) is FunctionType}
+    methods = {name: method for base in kind.__mro__ for name, method in _methods(base).items()}
     written = {
         own.argval
         for name, method in methods.items()

@@ -3,6 +3,8 @@
 import re
 import resource
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -74,9 +76,13 @@ def test_only_the_windows_shards_are_mapped_and_older_ones_can_still_be_read(mon
 
 
 @pytest.mark.slow
-def test_a_camera_run_stores_more_than_its_address_space():
+def test_a_camera_run_stores_more_than_its_free_address_space():
+    # A build of torch for CUDA maps gigabytes of libraries.
+    statm = subprocess.check_output([sys.executable, "-c", "import torch; print(open('/proc/self/statm').read())"])
+    size = int(statm.split()[0]) * resource.getpagesize() + (3 << 30)
+
     def limit():
-        resource.setrlimit(resource.RLIMIT_AS, (3 << 30, 3 << 30))
+        resource.setrlimit(resource.RLIMIT_AS, (size, size))
 
     settings = [*toy("Camera"), f"{REPLAY}.sample_window_size=8", f"{REPLAY}.min_buffer_size=1e6"]
     arguments = small(*settings, "runner.total_steps=4800", "run_dir=run")
