@@ -7,14 +7,19 @@ from typing import Any
 from omegaconf import OmegaConf
 
 
+def over(count: int, divisor: int) -> int:
+    """Return the whole number nearest to the quotient, and at least 1."""
+    return max(1, round(count / divisor))
+
+
 def rollout_for(num_envs: int, transitions: int) -> int:
     """Return the rollout length that brings a round's size nearest to `transitions`."""
-    return max(1, round(transitions / num_envs))
+    return over(transitions, num_envs)
 
 
 def updates_for(num_envs: int, transitions: int, updates: int) -> int:
     """Return the updates per round that keep the ratio `updates / transitions`, whatever the number of envs."""
-    return max(1, round(updates * num_envs * rollout_for(num_envs, transitions) / transitions))
+    return over(updates * num_envs * rollout_for(num_envs, transitions), transitions)
 
 
 def trajectories_for(transitions: int, num_envs: int, rollout_steps: int) -> int:
@@ -29,10 +34,6 @@ def envs_for(wanted: int, workers: int) -> int:
 def gamma_for(episode_steps: int, action_repeat: int) -> float:
     """Return the discount whose horizon is a fifth of an episode, within [0.95, 0.995] (Hansen et al. 2024)."""
     return min(max(1 - 5 * action_repeat / episode_steps, 0.95), 0.995)
-
-
-def over(count: int, divisor: int) -> int:
-    return max(1, round(count / divisor))
 
 
 def times(count: Any, factor: Any) -> Any:

@@ -70,7 +70,9 @@ def test_a_pair_of_presets_composes_to_what_each_intends(env, algorithm):
             if not key.endswith("defaults") and "${" not in str(value):
                 assert values[key] == values.get(key.replace("algorithm.hints", "model"), value) == value
     if window := values.get("algorithm.replay_buffer.sample_window_size"):
-        assert 0 <= window * config.env.round_transitions - config.env.hints.replay_steps < config.env.round_transitions
+        # Rounds of 256 do not divide a million, so that window is rounded up.
+        spare = 192 if algorithm == "sac_parallel" else 0
+        assert window * config.env.round_transitions == config.env.hints.replay_steps + spare
         assert config.algorithm.update_epoch == config.env.round_transitions * (
             {"redq": 20, "droq": 20, "xqc": 2, "sac_parallel": 1 / 16}.get(algorithm, 1)
         )

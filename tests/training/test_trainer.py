@@ -1,4 +1,5 @@
 import math
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -143,7 +144,7 @@ def test_a_run_leaves_a_complete_folder_and_says_what_it_chose(capsys):
     assert {"status": "finished", "env_steps": 128, "updates": 6, "exact": True}.items() <= run.summary.items()
     record = yaml.safe_load(Path("run/config.yaml").read_text())["record"]
     assert record["chosen"] == {"device": "cpu", "precision": "fp32", "compile": False, "threads": 1}
-    assert torch.__version__.startswith(record["versions"]["torch"])
+    assert record["versions"]["torch"] == version("torch")
     assert [path.name for path in checkpoints("run")] == ["step-000000000096.pt", "step-000000000128.pt"]
     best = max(metrics("run", "eval/return"), key=lambda row: row["eval/return"])
     assert torch.load("run/checkpoints/best.pt", weights_only=True)["env_steps"] == best["env_steps"]
