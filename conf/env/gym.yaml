@@ -14,7 +14,7 @@ pixels: false
 image_size: 64
 cameras: []
 batched: null
-processes: 0
+processes: auto
 simulator: auto
 resets_fully: auto
 robot_name: null

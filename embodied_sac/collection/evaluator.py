@@ -24,7 +24,7 @@ class Evaluator:
         self, config: Config, factory: VectorEnvFactory, training: EnvSpec, warn: Callable[[str], None]
     ) -> None:
         self._config, self._training, self._warn = config, training, warn
-        self._factory = factory.without_subprocesses() if config.runner.video else factory
+        self._factory = factory.with_processes(0) if config.runner.video else factory
         self._resources = ExitStack()
         self._is_open = False
         try:

@@ -23,10 +23,12 @@ from embodied_sac.config.schema import Config
 from embodied_sac.envs.calls import EnvCall
 from embodied_sac.envs.factory import VectorEnvFactory
 from embodied_sac.envs.spec import EnvSpec
+from embodied_sac.envs.subprocesses import SubprocessVectorEnv
 from embodied_sac.envs.vector_env import LocalVectorEnv, VectorEnv
 from embodied_sac.errors import RunError
 from embodied_sac.networks.weights import Tensors
 from embodied_sac.randomness import Stream, generator, reset_seed
+from embodied_sac.system.devices import one_thread
 from embodied_sac.system.processes import keeping_traceback, portable
 from embodied_sac.trajectory import Trajectory
 
@@ -75,12 +77,14 @@ class Worker:
         try:
             self._make_calls(request.number)
             behavior = self._behavior(snapshot, request)
-            if config.whole_episodes:
-                cap = episode_cap(self.vector_env.spec, config)
-                trajectory = self._collector.episodes(behavior, snapshot.updates, cap, self.should_stop)
-            else:
-                steps = config.env.rollout_steps
-                trajectory, error = self._collector.collect(behavior, snapshot.updates, steps, self.should_stop)
+            # After each action, torch's other threads would spin on the cores that the envs' processes need.
+            with one_thread() if isinstance(self.vector_env, SubprocessVectorEnv) else nullcontext():
+                if config.whole_episodes:
+                    cap = episode_cap(self.vector_env.spec, config)
+                    trajectory = self._collector.episodes(behavior, snapshot.updates, cap, self.should_stop)
+                else:
+                    steps = config.env.rollout_steps
+                    trajectory, error = self._collector.collect(behavior, snapshot.updates, steps, self.should_stop)
         except BaseException as caught:
             error = caught
             raise

@@ -60,7 +60,7 @@ class EnvConfig(Section):
     image_size: Annotated[int, Constraint("a whole number from 16 to 1024", lambda n: 16 <= n <= 1024)]
     cameras: tuple[str | Natural, ...]
     batched: Literal["gymnasium", "envpool", "maniskill"] | None
-    processes: Natural
+    processes: Auto | Natural
     simulator: Auto | Flag
     resets_fully: Auto | Flag
     robot_name: str | None
@@ -87,7 +87,7 @@ class EnvConfig(Section):
         )
         require(self.pixels or not self.cameras, "env.cameras has no effect without env.pixels=true.")
         require(
-            self.processes <= self.num_envs,
+            self.processes == "auto" or self.processes <= self.num_envs,
             f"env.processes is {self.processes}, but must be at most env.num_envs, {self.num_envs}.",
         )
 
@@ -274,7 +274,10 @@ class Config(Section):
             f"collector.num_workers is {remote.num_workers}, but must be at most env.num_envs, {self.env.num_envs}: "
             "that counts the envs of all workers together.",
         )
-        require(not self.env.processes, "env.processes is for collector=inline. Use collector.num_workers instead.")
+        require(
+            self.env.processes in ("auto", 0),
+            "env.processes is for collector=inline. Use collector.num_workers instead.",
+        )
         require(
             self.replay or not (remote.policy_lag or remote.free_running),
             "This algorithm learns only from its current policy. Say collector.policy_lag=0 and "

@@ -14,7 +14,14 @@ from gymnasium.vector import SyncVectorEnv
 from embodied_sac.config.schema import EnvConfig
 from embodied_sac.envs.batched import BatchedVectorEnv, make_batched
 from embodied_sac.envs.goal_checks import CheckedGoals
-from embodied_sac.envs.layers import is_known_class, is_known_id, layers, refuse_running_statistics, unknown_layer
+from embodied_sac.envs.layers import (
+    has_only_known_code,
+    is_known_class,
+    is_known_id,
+    layers,
+    refuse_running_statistics,
+    unknown_layer,
+)
 from embodied_sac.envs.logged_info import InfoReader
 from embodied_sac.envs.making import EnvMaker, MakeEnv, dressed, require_seeded_reset, with_wrappers
 from embodied_sac.envs.robot_lock import RobotLock
@@ -23,6 +30,9 @@ from embodied_sac.envs.subprocesses import SubprocessVectorEnv
 from embodied_sac.envs.vector_env import LocalVectorEnv, VectorEnv
 from embodied_sac.errors import require
 from embodied_sac.system.fingerprints import fingerprint
+
+ENVS_PER_PROCESS = 8
+"""With fewer envs than this, a subprocess spends too much of each step on its messages."""
 
 
 class VectorEnvFactory:
@@ -43,10 +53,17 @@ class VectorEnvFactory:
         self._owner = os.getpid()
         self._robots = [name] if (name := robot_name(config)) else _names_of_factory(make_env)
 
-    def without_subprocesses(self) -> "VectorEnvFactory":
-        local = copy(self)
-        local._config = replace(self._config, processes=0)
-        return local
+    def with_processes(self, processes: int) -> "VectorEnvFactory":
+        changed = copy(self)
+        changed._config = replace(self._config, processes=processes)
+        return changed
+
+    def sharing_out_among(self, cores: int) -> "VectorEnvFactory":
+        """Decide `env.processes=auto`, which otherwise means none. A user's own code is not moved unasked."""
+        config, spec = self._config, self._maker.spec
+        is_movable = spec and has_only_known_code(spec) and not (config.wrappers or config.batched)
+        processes = min(cores, config.num_envs // ENVS_PER_PROCESS)
+        return self.with_processes(processes) if config.processes == "auto" and is_movable and processes > 1 else self
 
     def open(self, size: int, seed: int, evaluation: bool = False, first: int = 0) -> VectorEnv:
         """Open a vector env of `size` envs, whose names are numbered from `first`.
@@ -55,9 +72,9 @@ class VectorEnvFactory:
         its own size, and a robot's vector env has one env.
         """
         names = self._names(evaluation, range(first, first + size))
-        if processes := self._config.processes:
+        if (processes := self._config.processes) not in ("auto", 0):
             require(not self._config.batched, "env.processes does not apply to a batched simulator.")
-            return SubprocessVectorEnv(partial(self._local, seed, evaluation), names, min(size, processes))
+            return SubprocessVectorEnv(partial(self._local, seed, evaluation), names, min(size, int(processes)))
         return self._local(seed, evaluation, names)
 
     def _local(self, seed: int, evaluation: bool, names: Sequence[str]) -> VectorEnv:

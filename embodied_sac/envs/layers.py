@@ -67,6 +67,11 @@ def is_known_id(spec: gym.envs.registration.EnvSpec) -> bool:
     return all(_is_known(name) and not name.startswith("shimmy") for name in _entry_points(spec))
 
 
+def has_only_known_code(spec: gym.envs.registration.EnvSpec) -> bool:
+    """Tell whether an id's env and wrappers all come from the simulators' own packages."""
+    return all(map(_is_known, _entry_points(spec)))
+
+
 def resets_fully(env: gym.Env) -> bool:
     """Tell whether every layer is known to keep no state across a seeded reset."""
     return not unknown_layer(env) and all(

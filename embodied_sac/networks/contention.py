@@ -17,6 +17,7 @@ from torch.utils import _pytree as pytree
 
 from embodied_sac.networks.compiler import CompileError
 from embodied_sac.networks.execution import Scan
+from embodied_sac.system.devices import one_thread
 
 WINDOW_SECONDS = 0.5
 LOST_CORES = 0.35
@@ -77,7 +78,7 @@ class YieldingScan:
                 return self._many(state, inputs, variants)
         if any(self._compared[variant] < COMPARED_UPDATES for variant in variants):
             return self._on_both(self._single, state, inputs, variants)
-        with self._single_window.counting(len(variants)), _one_thread():
+        with self._single_window.counting(len(variants)), one_thread():
             return self._single(state, inputs, variants)
 
     def _choose(self) -> None:
@@ -91,19 +92,9 @@ class YieldingScan:
 
     def _on_both(self, single: Scan, state: Any, inputs: Any, variants: Sequence[Hashable]) -> Result:
         result, agree = self._many(state, inputs, variants), False
-        with suppress(CompileError), _one_thread():
+        with suppress(CompileError), one_thread():
             pairs = zip(pytree.tree_leaves(result), pytree.tree_leaves(single(state, inputs, variants)), strict=True)
             agree = all(torch.equal(*pair) for pair in pairs)
         self._compared.update(variants)
         self._single = single if agree else None
         return result
-
-
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)

@@ -40,11 +40,8 @@ def choose_backend(config: Config, earlier: Backend | None, parallel_jobs: int) 
     elif precision == "auto":
         precision = "bf16" if has_native_bf16(device) and (not earlier or earlier.precision == "bf16") else "fp32"
 
-    threads = config.threads
-    if threads == "auto":
-        spare = 1 if is_light else usable_cores() // parallel_jobs - config.local_workers
-        share = max(1, min(spare, torch.get_num_threads(), MAX_AUTO_THREADS))
-        threads = earlier.threads if earlier and earlier.threads <= usable_cores() else share
+    is_kept = config.threads == "auto" and earlier and earlier.threads <= usable_cores()
+    threads = earlier.threads if earlier and is_kept else learners_cores(config, parallel_jobs)
 
     if config.whole_episodes:
         return Backend(device, precision, False, threads), "whole episodes differ in length, so they are never compiled"
@@ -66,6 +63,14 @@ def choose_backend(config: Config, earlier: Backend | None, parallel_jobs: int) 
         compiled = updates >= WORTH_COMPILING
         reason = f"a {'long' if compiled else 'short'} run of {updates:,} updates"
     return Backend(device, precision, compiled, threads), reason
+
+
+def learners_cores(config: Config, parallel_jobs: int) -> int:
+    """Return the number of cores that the updates may use."""
+    if config.threads != "auto":
+        return config.threads
+    spare = usable_cores() // parallel_jobs - config.local_workers if config.replay else 1
+    return max(1, min(spare, torch.get_num_threads(), MAX_AUTO_THREADS))
 
 
 def _problem(device: str) -> str | None:

@@ -31,16 +31,17 @@ def open_envs(
     config: Config,
     make_env: MakeEnv | None,
     seed: int,
+    cores: int,
     stop: StopRequests,
     resources: ExitStack,
     warn: Callable[[str], None],
 ) -> OpenEnvs:
-    """`seed` is for simulators that are seeded as they are made."""
+    """`seed` is for simulators that are seeded as they are made. An inline collector may use the learner's `cores`."""
     runner, relabels = config.runner, bool(config.replay and config.replay.hindsight.ratio)
     if runner.video:
         prepare_filming(".mp4")
     factory = VectorEnvFactory(config.env, make_env, relabels)
-    pool = open_pool(config, factory, seed, stop, resources)
+    pool = open_pool(config, factory if config.remote else factory.sharing_out_among(cores), seed, stop, resources)
     spec, compute_reward = pool.spec, partial(pool.ask, "compute_reward")
 
     def in_place(actor: Actor, video: Path | None) -> Played:

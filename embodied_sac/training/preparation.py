@@ -24,7 +24,7 @@ from embodied_sac.spaces import Spaces
 from embodied_sac.system import files, machine
 from embodied_sac.system.devices import repeatable_arithmetic
 from embodied_sac.training import exactness, warm_start
-from embodied_sac.training.backend import choose_backend
+from embodied_sac.training.backend import choose_backend, learners_cores
 from embodied_sac.training.callback_state import TrackedCallback
 from embodied_sac.training.callbacks import make_callbacks
 from embodied_sac.training.checkpoints import Checkpoints
@@ -63,7 +63,8 @@ def checked_parts(request: RunRequest, past: Past, resources: ExitStack) -> Part
     callbacks = make_callbacks(config, request.callbacks)
     # A simulator that is seeded only as it is made must not play its first episodes again after a resume.
     seed = reset_seed(config.seed, Stream.EPISODE, past.trajectories, past.env_steps, 0)
-    envs = open_envs(config, request.make_env, seed, request.stop, resources, request.display.say)
+    cores = learners_cores(config, request.parallel_jobs)
+    envs = open_envs(config, request.make_env, seed, cores, request.stop, resources, request.display.say)
     spec, spaces = envs.pool.spec, envs.pool.spec.spaces
     hindsight, ease_in = hindsight_for(config, spec, envs.compute_reward), ease_in_for(config, spec, past.env_steps)
     budget.require_room(config, spaces)

@@ -40,6 +40,11 @@ CASES = {
     ),
     "walker_walk": Case("env=dmc_walker_walk algorithm=sac_fast algorithm.n_step=1", "return", 900),
     "walker_walk_3_step": Case("env=dmc_walker_walk algorithm=sac_fast", "return", 900, 1),
+    "parallel_pendulum": Case("env=pendulum algorithm=sac_parallel", "return", -200, 1),
+    "parallel_double_pendulum": Case("env=inverted_double_pendulum algorithm=sac_parallel", "return", 9000, 1),
+    "parallel_fetch_reach": Case("env=fetch_reach algorithm=sac_parallel", "success", 0.95, 1),
+    "parallel_finger_spin": Case("env=dmc_finger_spin algorithm=sac_parallel", "return", 800, 1),
+    "parallel_humanoid": Case("env=humanoid algorithm=sac_parallel runner.total_steps=500_000", "return", 4000, 1),
     "pixels": Case(
         "env=dmc_cartpole_balance env.pixels=true env.image_size=48 algorithm=sac_fast algorithm.batch_size=64 "
         "runner.total_steps=250_000 runner.eval_interval=10_000",
