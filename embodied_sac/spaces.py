@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from embodied_sac.errors import InputError
+from embodied_sac.errors import InputError, require, suggest
 
 Observation = dict[str, np.ndarray]
 
@@ -38,6 +38,14 @@ def named_parts(observation: Any, name: str = "") -> dict[str, Any]:
 def parts_for(observation: Any, names: Collection[str]) -> dict[str, Any]:
     """Flatten an observation like `named_parts`, but treat a tuple as one array if `names` includes `state`."""
     return {"state": observation} if isinstance(observation, tuple) and "state" in names else named_parts(observation)
+
+
+def parts_under(keys: Collection[str], names: Collection[str], setting: str) -> list[str]:
+    """Return the `names` that are one of the `keys` or are nested in one. `setting` is the config key that has them."""
+    inside = {key: [name for name in names if f"{name}/".startswith(f"{key}/")] for key in keys}
+    for key, found in inside.items():
+        require(found, f"{setting} has {key}, and the env has no such part. {suggest(key, names)}")
+    return [name for name in names if any(name in found for found in inside.values())]
 
 
 def copy_observation(observation: Any, destination: Observation) -> None:
@@ -115,6 +123,10 @@ class Spaces:
 
     def empty_observation(self, *leading: int) -> Observation:
         return {name: np.zeros((*leading, *part.shape), part.dtype) for name, part in self.observation.items()}
+
+    def only(self, names: Collection[str]) -> "Spaces":
+        """Return the spaces with just these parts of the observation."""
+        return replace(self, observation={name: part for name, part in self.observation.items() if name in names})
 
     def stacked(self, frames: int) -> "Spaces":
         """Return the spaces with a leading axis of `frames` on each observation part, or unchanged for one frame."""

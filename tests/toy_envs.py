@@ -187,6 +187,26 @@ class Lamp(Aim):
         return {"cameras": {"front": front, "depth": np.ones((1, 16, 20))}, "gears": np.array([1, 2]), "task": "aim"}
 
 
+class Secret(Aim):
+    """Shows the point blurred in `state`, exactly in `privileged_state`, and as the brightness of `camera`."""
+
+    action_space = Box(-np.inf, np.inf, (1,))
+
+    def __init__(self):
+        super().__init__()
+        self.observation_space = Dict(
+            camera=Box(0, 255, (16, 16, 3), np.uint8), privileged_state=Box(-1, 1, (2,)), state=Box(-2, 2, (1,))
+        )
+
+    def look(self):
+        point = super().look()
+        return {
+            "camera": np.full((16, 16, 3), 128 + 150 * point[0], np.uint8),
+            "privileged_state": np.float32([point[0], self.steps / self.length]),
+            "state": np.float32(point + self.np_random.uniform(-0.05, 0.05)),
+        }
+
+
 class Camera(Aim):
     """Sees 786 kB at each step."""
 

@@ -7,6 +7,7 @@ num_envs: ${envs_for:${algorithm.hints.num_envs},${oc.select:collector.num_worke
 rollout_steps: ${rollout_for:${.num_envs},${.hints.round_transitions}}
 max_episode_steps: null
 action_repeat: 1
+action_bounds: null
 ignore_terminations: false
 observation_keys: null
 frame_stack: ${unless_set:${.pixels},1,3}

@@ -12,6 +12,8 @@ normalize_observations: ${algorithm.hints.normalize_observations}
 renorm_warmup: 100_000
 conv_channels: [16, 32, 32]
 encoder_features: 50
+actor_keys: auto
+critic_keys: null
 encoder_keys: null
 random_shift: ${algorithm.hints.random_shift}
 encoder: {}

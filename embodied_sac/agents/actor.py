@@ -45,8 +45,9 @@ class FrameStack:
 class PolicyMemory:
     """The frames and the agent's carry, with a row for each env."""
 
-    def __init__(self, agent: Agent[Any, Any], envs: int) -> None:
-        self.frames = FrameStack(agent.setup.spaces, envs, agent.setup.frames)
+    def __init__(self, agent: Agent[Any, Any], envs: int, spaces: Spaces | None = None) -> None:
+        """The frames are those of the parts in `spaces`, or by default of all parts."""
+        self.frames = FrameStack(spaces or agent.setup.spaces, envs, agent.setup.frames)
         self._initial = agent.initial_carry()
         self.carry = batched_carry(self._initial, envs)
 
@@ -88,9 +89,16 @@ class Actor:
     def spaces(self) -> Spaces:
         return self.agent.setup.spaces
 
+    @property
+    def inputs(self) -> Spaces:
+        """These spaces have only the parts that the actor reads."""
+        return self.spaces.only(self.agent.readers.actor)
+
     def forward(
         self, observation: Mapping[str, Tensor], carry: Tensors, noise: Tensor | None = None
     ) -> tuple[Tensor, Tensors]:
-        prepared = self.agent.encoder.prepared(observation, self.snapshot.scaling)
+        """Only the actor's parts are passed on, so no agent can act on what is meant for its critics."""
+        encoder, parts = self.agent.encoder, {name: observation[name] for name in self.agent.readers.actor}
+        prepared = encoder.prepared(encoder.with_blanks(parts), self.snapshot.scaling)
         action, carry = self.agent.act(self.snapshot.parameters, carry, prepared, noise)
         return self.agent.action_units.to_env(action), carry

@@ -16,10 +16,12 @@ from embodied_sac.agents.state import State
 from embodied_sac.config.agent import AgentConfig, OptimConfig
 from embodied_sac.config.schema import ModelConfig
 from embodied_sac.config.section import Section
+from embodied_sac.errors import require
 from embodied_sac.networks.action_units import ActionUnits
 from embodied_sac.networks.encoder import ObservationEncoder
 from embodied_sac.networks.mlp import MLP
 from embodied_sac.networks.modules import Network, or_module
+from embodied_sac.networks.readers import Readers
 from embodied_sac.networks.weights import Tensors
 from embodied_sac.spaces import Spaces
 
@@ -70,7 +72,9 @@ class Agent[ConfigT: AgentConfig, StateT: State](ABC):
 
     def __init__(self, config: ConfigT, setup: Setup) -> None:
         self.config, self.setup = config, setup
-        self.encoder = ObservationEncoder.of(setup.model, setup.spaces, setup.frames)
+        self.readers = Readers.of(setup.model, setup.spaces)
+        read = setup.spaces.only(self.readers.actor + self.readers.critics)
+        self.encoder = ObservationEncoder.of(setup.model, read, setup.frames)
         self.action_units = ActionUnits(setup.spaces)
         self.observation_size, self.action_size = self.encoder.size, self.action_units.size
         self.noise_size = self.action_size
@@ -170,14 +174,23 @@ class Agent[ConfigT: AgentConfig, StateT: State](ABC):
     # Making networks as the keys under `model` describe them.
 
     def make_actor(self, outputs: int, inputs: int | None = None, **options: Any) -> Network:
-        """Make a network from the observation's features to `[1, B, outputs]`. `options` are fields of `MLP`."""
+        """Make a network from the observation's features to `[1, B, outputs]`. `options` are fields of `MLP`.
+
+        It reads only the features of `model.actor_keys`. With `inputs`, it takes that many numbers, and reads them all.
+        """
         model = self.setup.model
         self.networks_made.add("actor")
         mlp = MLP(inputs or self.observation_size, model.hidden_sizes, outputs, model.activation)
+        if not inputs:
+            self.networks_made.add("actor of the features")
+            mlp = mlp.reading(self.encoder.feature_columns(self.readers.actor))
         return or_module(replace(mlp, **self._layout | options), model.actor, "model.actor")
 
     def make_critics(self, inputs: int, outputs: int = 1, **options: Any) -> Network:
-        """Make `model.num_q_heads` networks that are computed as one, from `[B, inputs]` to `[E, B, outputs]`."""
+        """Make `model.num_q_heads` networks that are computed as one, from `[B, inputs]` to `[E, B, outputs]`.
+
+        Their input begins with the observation's features, of which they read those of `model.critic_keys`.
+        """
         model = self.setup.model
         self.networks_made.add("critic")
         mlp = MLP(
@@ -189,6 +202,9 @@ class Agent[ConfigT: AgentConfig, StateT: State](ABC):
             norm="layer" if model.critic_layer_norm else None,
             dropout=model.critic_dropout,
         )
+        if len(columns := self.encoder.feature_columns(self.readers.critics)) < self.observation_size:
+            require(inputs >= self.observation_size, "model.critic_keys needs critics that are given the features.")
+            mlp = mlp.reading([*columns, *range(self.observation_size, inputs)])
         return or_module(replace(mlp, **self._layout | options), model.critic, "model.critic")
 
     @property

@@ -50,8 +50,19 @@ def make_agent(
     )
     if "actor" not in agent.networks_made:
         require_defaults(config, f"with {kind.__name__}, which makes no actor from it", actor={})
+    require(
+        "actor of the features" in agent.networks_made or len(agent.readers.actor) == len(spaces.observation),
+        f"The actor is to read only {', '.join(agent.readers.actor)}, but {kind.__name__} does not make it with "
+        "make_actor(outputs), which would leave the other parts out. Say model.actor_keys=null, or drop those parts "
+        "with env.observation_keys.",
+    )
     if "critic" not in agent.networks_made:
-        unset: dict[str, Any] = {"critic": {}, "critic_hidden_sizes": None, "critic_activation": None}
+        unset: dict[str, Any] = {
+            "critic": {},
+            "critic_hidden_sizes": None,
+            "critic_activation": None,
+            "critic_keys": None,
+        }
         why = f"here, because {kind.__name__} has no critic"
         require_defaults(config, why, num_q_heads=1, critic_layer_norm=False, critic_dropout=0.0, **unset)
     return agent

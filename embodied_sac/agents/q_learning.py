@@ -1,5 +1,6 @@
 """What SAC and DDPG share: an ensemble of Q critics with targets, and an actor that climbs them."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,15 +13,16 @@ from embodied_sac.agents.batches import Transitions
 from embodied_sac.agents.optim import Trained, polyak
 from embodied_sac.agents.q_learning_config import QLearningConfig
 from embodied_sac.agents.state import State
-from embodied_sac.networks.encoder import encoder_weights
+from embodied_sac.networks.encoder import encoder_weights, without_parts
 from embodied_sac.networks.modules import Network
 from embodied_sac.networks.weights import Tensors, trainable
 
 
 class QLearningState(State):
     actor: Trained
+    """This includes the encoders of any parts that the critics do not read."""
     critics: Trained
-    """These include the encoders. As in DrQ-v2, only the critics train those, and they have no targets."""
+    """These include the other encoders. As in DrQ-v2, only the critics train those, and they have no targets."""
     targets: Tensors
 
 
@@ -105,15 +107,23 @@ class QLearning[ConfigT: QLearningConfig, StateT: QLearningState](Agent[ConfigT,
 
     def features(self, state: StateT, observation: Tensors) -> Tensor:
         """Encode an observation `[B, F]`, with no gradient for the encoders."""
-        return self.encoder(state.critics.weights, observation)
+        return self.encoder(self._encoders(state, self.encoder.encoded), observation)
 
     def trained_features(self, weights: Tensors, observation: Tensors, step: Step) -> Tensor:
         """Encode an observation with the weights that the critics' loss trains."""
-        features = self.encoder(weights, observation)
+        features = self.encoder(weights, without_parts(observation, self._actors_own_parts))
         if not (self.holds_policy(0) and self.encoder.encoders):
             return features
         # A trained actor must not change while the critics warm up, and it acts on these features.
         return features.detach() + (step.number > self.config.critic_warmup) * (features - features.detach())
+
+    def actor_features(self, weights: Tensors, observation: Tensors, features: Tensor) -> Tensor:
+        """Complete `trained_features` with the parts that only the actor reads, whose encoders its own loss trains."""
+        if not (own := self._actors_own_parts):
+            return features
+        others = [name for name in self.encoder.encoded if name not in own]
+        encoded, vector = self.encoder(weights, without_parts(observation, others)), self.encoder.plain_size
+        return torch.cat([features[:, :vector], features[:, vector:] + encoded[:, vector:]], -1)
 
     def moved_targets(self, targets: Tensors, online: Trained, step: Step) -> Tensors:
         is_due = step.number % self.config.target_update_freq == 0
@@ -123,7 +133,9 @@ class QLearning[ConfigT: QLearningConfig, StateT: QLearningState](Agent[ConfigT,
         """Return the first actor, critics and targets."""
         actor, critics = (self.constrained(network, network.init(rng)) for network in (self.actor, self.critics))
         targets = trainable(critics) if self.has_targets else {}
-        return Trained.of(actor), Trained.of(critics | self.encoder.init(rng)), targets
+        encoders = self.encoder.init(rng)
+        actor |= encoder_weights(encoders, self._actors_own_parts)
+        return Trained.of(actor), Trained.of(critics | encoder_weights(encoders, self.readers.critics)), targets
 
     def draw_noise(self, rng: np.random.Generator, numbers: range, batches: Transitions) -> QLearningNoise:
         (updates, size), members = batches.reward.shape, self.critics.members
@@ -151,7 +163,14 @@ class QLearning[ConfigT: QLearningConfig, StateT: QLearningState](Agent[ConfigT,
         return self.setup.is_warm_start and updates < self.config.critic_warmup
 
     def policy_parameters(self, state: StateT) -> Tensors:
-        return state.actor.weights | encoder_weights(state.critics.weights)
+        return state.actor.weights | self._encoders(state, self.readers.actor)
 
     def q_values(self, state: StateT, observation: Tensors, action: Tensor) -> Tensor:
         return self.q(state.critics.weights, self.features(state, observation), action)
+
+    @property
+    def _actors_own_parts(self) -> list[str]:
+        return [name for name in self.encoder.encoded if name not in self.readers.critics]
+
+    def _encoders(self, state: StateT, parts: Collection[str]) -> Tensors:
+        return encoder_weights(state.actor.weights | state.critics.weights, parts)

@@ -23,12 +23,13 @@ def migrated(plain: dict[str, Any], version: Any, source: object) -> dict[str, A
 def _from_version_1(plain: dict[str, Any]) -> None:
     env, algorithm, model = plain["env"], plain["algorithm"], plain["model"]
     env |= {"resets_fully": "auto", "robot_name": None, "rest_action": None, "ease_in_steps": "auto"}
-    env["log_info"], algorithm["_target_"] = [], None
+    env |= {"log_info": [], "action_bounds": None}
+    algorithm["_target_"] = None
     plain["runner"] |= {"stop_at_return": None, "stop_at_success": None, "callbacks": []}
     env["hints"]["round_transitions"] = algorithm["hints"]["round_transitions"]
     env["hints"] |= {"episode_steps": 1000, "warmup_steps": 0}
     new = {"actor_batch_norm": True, "critic_activation": None, "block_expansion": None, "rms_norm": False}
-    model |= new
+    model |= new | {"actor_keys": None, "critic_keys": None}
     algorithm["hints"] |= new | {"random_shift": model["random_shift"]}
     if "replay_buffer" in algorithm:
         algorithm |= {"learning_starts": 0, "center_rewards": True}

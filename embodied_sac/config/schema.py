@@ -7,6 +7,7 @@ from embodied_sac.config.agent import AgentConfig, Episodes, ModelHints, OffPoli
 from embodied_sac.config.section import Constraint, Section
 from embodied_sac.config.values import (
     Auto,
+    Bounds,
     Count,
     Device,
     Flag,
@@ -53,6 +54,7 @@ class EnvConfig(Section):
     rollout_steps: Count
     max_episode_steps: Count | None
     action_repeat: Count
+    action_bounds: Bounds | None
     ignore_terminations: bool
     observation_keys: Names | None
     frame_stack: Count
@@ -104,6 +106,8 @@ class ModelConfig(ModelHints):
     renorm_warmup: Natural
     conv_channels: Widths
     encoder_features: Annotated[int, Constraint("a whole number, 2 or more", lambda n: n >= 2)]
+    actor_keys: Auto | Names | None
+    critic_keys: Names | None
     encoder_keys: Names | None
     encoder: ModuleSpec
     actor: ModuleSpec

@@ -13,6 +13,10 @@ Fraction = Annotated[float, Constraint("a number from 0 to 1", lambda x: 0 <= x 
 BelowOne = Annotated[float, Constraint("a number from 0 up to, but not, 1", lambda x: 0 <= x < 1)]
 Widths = Annotated[tuple[Count, ...], Constraint("a list of one or more layer widths, such as [256,256]", bool)]
 Names = Annotated[tuple[str, ...], Constraint("a list of one or more names", bool)]
+Bounds = Annotated[
+    tuple[float | tuple[float, ...], ...],
+    Constraint("[LOW,HIGH], each a number or a list of numbers", lambda sides: len(sides) == 2),
+]
 ModuleSpec = Annotated[
     dict[str, Any],
     Constraint(

@@ -58,7 +58,9 @@ class BatchedVectorEnv(VectorEnv):
             inner.envs = [gym.wrappers.TransformObservation(one, deepcopy, None) for one in inner.envs]
         self._overwritten: float = 0
         spec = EnvSpec(
-            spaces_of(env.single_observation_space, env.single_action_space, config.observation_keys),
+            spaces_of(
+                env.single_observation_space, env.single_action_space, config.observation_keys, config.action_bounds
+            ),
             simulator,
             class_name(env.unwrapped),
             time_limit=config.max_episode_steps,

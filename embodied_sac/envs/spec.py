@@ -7,9 +7,10 @@ import gymnasium as gym
 import numpy as np
 
 from embodied_sac.config.schema import EnvConfig
+from embodied_sac.config.values import Bounds
 from embodied_sac.envs.layers import class_name, resets_fully, wrappers
-from embodied_sac.errors import InputError, require, suggest
-from embodied_sac.spaces import Part, Spaces, named_parts
+from embodied_sac.errors import InputError, require
+from embodied_sac.spaces import Part, Spaces, named_parts, parts_under
 
 DECLARE = "If it is a simulator, say env.simulator=true."
 
@@ -34,7 +35,9 @@ class EnvSpec:
 
 
 def describe(config: EnvConfig, env: gym.Env, simulator: bool) -> EnvSpec:
-    spaces = spaces_of(env.observation_space, env.action_space, config.observation_keys or _default_keys(config))
+    spaces = spaces_of(
+        env.observation_space, env.action_space, config.observation_keys or _default_keys(config), config.action_bounds
+    )
     limits = [layer._max_episode_steps for layer in wrappers(env) if isinstance(layer, gym.wrappers.TimeLimit)]
     return EnvSpec(
         spaces,
@@ -56,25 +59,45 @@ def require_one_instance(config: EnvConfig, unknown: str | None) -> None:
     )
 
 
-def spaces_of(observation: gym.Space, action: gym.Space, keys: tuple[str, ...] | None = None) -> Spaces:
-    """Convert Gymnasium spaces to `Spaces`. With `keys`, keep only the named observation parts and their sub-parts."""
+def spaces_of(
+    observation: gym.Space, action: gym.Space, keys: tuple[str, ...] | None = None, bounds: Bounds | None = None
+) -> Spaces:
+    """Convert Gymnasium spaces to `Spaces`, as `env.observation_keys` and `env.action_bounds` narrow them."""
     leaves = named_parts(_nested(observation))
     if keys:
-        inside = {key: [name for name in leaves if f"{name}/".startswith(f"{key}/")] for key in keys}
-        for key, names in inside.items():
-            require(names, f"env.observation_keys has {key}, and the env has no such part. {suggest(key, leaves)}")
-        leaves = {name: leaves[name] for names in inside.values() for name in names}
+        leaves = {name: leaves[name] for name in parts_under(keys, leaves, "env.observation_keys")}
     require(leaves, f"The env has no observation: its space is {observation}.")
     parts = {name: _part(name, space) for name, space in sorted(leaves.items())}
 
     if isinstance(action, gym.spaces.Discrete):
+        require(not bounds, f"env.action_bounds is for continuous actions, and the action space is {action}.")
         return Spaces(parts, (), (float(action.start),), (float(action.start + action.n - 1),), discrete=True)
     if not isinstance(action, gym.spaces.Box) or action.dtype is None or action.dtype.kind != "f":
         raise InputError(f"The action space is {action}. Allowed: continuous actions (a Box of floats), or Discrete.")
-    if not (action.low.size and (np.abs([action.low, action.high]) <= np.finfo(np.float32).max).all()):
-        raise InputError(f"The learners need finite action bounds, and this env's action space is {action}.")
-    low, high = _float32_inside(action.low.ravel(), action.high.ravel())
+    low, high = _narrowed(action, bounds) if bounds else (action.low.ravel(), action.high.ravel())
+    require(
+        low.size and (np.abs([low, high]) <= np.finfo(np.float32).max).all(),
+        f"The learners need finite action bounds, and this env's action space is {action}. Give the range to use, as "
+        "in 'env.action_bounds=[-1,1]'.",
+    )
+    low, high = _float32_inside(low, high)
     return Spaces(parts, tuple(map(int, action.shape)), tuple(low.tolist()), tuple(high.tolist()))
+
+
+def _narrowed(action: gym.spaces.Box, bounds: Bounds) -> tuple[np.ndarray, np.ndarray]:
+    """Return the flat lower and upper bounds that the user has given, in the action's own dtype."""
+    size = action.low.size
+    require(
+        all(isinstance(side, float) or len(side) == size for side in bounds),
+        f"A list in env.action_bounds needs one number for each element of the action, which has {size}.",
+    )
+    low, high = (np.full(size, side, action.dtype) for side in bounds)
+    require((low <= high).all() and (low < high).any(), "In env.action_bounds=[LOW,HIGH], LOW must be below HIGH.")
+    require(
+        ((action.low.ravel() <= low) & (high <= action.high.ravel())).all(),
+        f"env.action_bounds must lie inside the env's action space, which is {action}.",
+    )
+    return low, high
 
 
 def _default_keys(config: EnvConfig) -> tuple[str, ...] | None:

@@ -1,7 +1,7 @@
 """From an observation's named parts to the one feature vector that the actor and the critics read."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -37,13 +37,14 @@ class ObservationEncoder:
 
     @classmethod
     def of(cls, model: ModelConfig, spaces: Spaces, frames: int) -> Self:
+        """`spaces` has only the parts that some network reads."""
         parts, key = spaces.observation, "model.encoder"
         names = model.encoder_keys or [name for name, part in parts.items() if part.is_image]
         require(
             names or not model.encoder, f"{key} has no image to encode. Name its parts in {key}_keys: {list(parts)}"
         )
         for name in names:
-            require(name in parts, f"{key}_keys has {name}, which is not observed. {suggest(name, parts)}")
+            require(name in parts, f"{key}_keys has {name}, which no network reads. {suggest(name, parts)}")
             require(model.encoder or parts[name].is_image, f"{key}_keys has {name}, not an image: it needs a {key}.")
         built_in = {"_target_": f"{ConvEncoder.__module__}.ConvEncoder", "channels": list(model.conv_channels)}
         encoders = {
@@ -73,8 +74,13 @@ class ObservationEncoder:
         return sum(map(_width, self.plain.values()))
 
     @property
+    def plain_size(self) -> int:
+        """The features begin with this many numbers of the plain parts."""
+        return self.frames * self.vector_size
+
+    @property
     def size(self) -> int:
-        return self.frames * self.vector_size + self.encoder_features * len(self.encoders)
+        return self.plain_size + self.encoder_features * len(self.encoders)
 
     def init(self, rng: np.random.Generator) -> Tensors:
         """Draw the first weights of the encoders. There are none unless a part is encoded."""
@@ -87,6 +93,12 @@ class ObservationEncoder:
         """Return where a plain part lies in one frame of the `vector`."""
         start = sum(map(_width, list(self.plain.values())[: list(self.plain).index(name)]))
         return slice(start, start + _width(self.plain[name]))
+
+    def feature_columns(self, names: Collection[str]) -> list[int]:
+        """Return the places of these parts' numbers among the features."""
+        owners = [name for name, part in self.plain.items() for _ in range(_width(part))] * self.frames
+        owners += [name for name in self.encoded for _ in range(self.encoder_features)]
+        return [column for column, name in enumerate(owners) if name in names]
 
     def vector(self, observation: Mapping[str, Tensor]) -> Tensor:
         """Join the plain parts `[..., *shape]` into `[..., vector_size]`."""
@@ -109,7 +121,7 @@ class ObservationEncoder:
 
         The result holds the normalised plain parts as `vector`, and each encoded part, unchanged, as `part/NAME`.
         """
-        ready = {f"part/{name}": observation[name] for name in self.encoded}
+        ready = {f"part/{name}": observation[name] for name in self.encoded if name in observation}
         for name, part in self.encoded.items():
             if rng and self.random_shift and part.is_image:
                 leading = observation[name].shape[: -len(part.shape) - (self.frames > 1)]
@@ -123,21 +135,45 @@ class ObservationEncoder:
             ready["vector"] = x.flatten(-2) if self.frames > 1 else x
         return ready
 
+    def with_blanks(self, observation: Mapping[str, Tensor]) -> Tensors:
+        """Put zeros in the place of each plain part that a batch of observations lacks."""
+        like, frames = next(iter(observation.values())), (self.frames,) * (self.frames > 1)
+        return dict(observation) | {
+            name: like.new_zeros((like.shape[0], *frames, *part.shape), dtype=torch.float32)
+            for name, part in self.plain.items()
+            if name not in observation
+        }
+
     def __call__(self, weights: Tensors, prepared: Tensors) -> Tensor:
-        """Return the features `[B, size]` of a prepared observation. `weights` may also hold other networks'."""
+        """Return the features `[B, size]` of a prepared observation. `weights` may also hold other networks'.
+
+        An encoded part that is left out of `prepared` costs nothing, and its features are zero.
+        """
         features = [prepared["vector"]] if self.plain else []
-        for name, part in self.encoded.items():
-            x = prepared[f"part/{name}"]
-            if part.is_image:
-                x = _as_channels(x if self.frames > 1 else x[:, None], part, prepared.get(f"shift/{name}"))
-            x = x.float().div_(255) if part.dtype == "uint8" else x
-            x = self.encoders[name](under(f"{ENCODER}{name}:", weights), x)[0]
-            features.append(F.layer_norm(x, x.shape[-1:]).tanh())
+        features += [self._encoded(weights, prepared, name) for name in self.encoded]
         return torch.cat(features, -1) if len(features) > 1 else features[0]
 
+    def _encoded(self, weights: Tensors, prepared: Tensors, name: str) -> Tensor:
+        part, x = self.encoded[name], prepared.get(f"part/{name}")
+        if x is None:
+            like = next(iter(prepared.values()))
+            return like.new_zeros((like.shape[0], self.encoder_features), dtype=torch.float32)
+        if part.is_image:
+            x = _as_channels(x if self.frames > 1 else x[:, None], part, prepared.get(f"shift/{name}"))
+        x = x.float().div_(255) if part.dtype == "uint8" else x
+        x = self.encoders[name](under(f"{ENCODER}{name}:", weights), x)[0]
+        return F.layer_norm(x, x.shape[-1:]).tanh()
 
-def encoder_weights(weights: Tensors) -> Tensors:
-    return {name: weight for name, weight in weights.items() if name.startswith(ENCODER)}
+
+def encoder_weights(weights: Tensors, parts: Collection[str]) -> Tensors:
+    """Pick out the weights of these parts' encoders."""
+    prefixes = tuple(f"{ENCODER}{part}:" for part in parts)
+    return {name: weight for name, weight in weights.items() if name.startswith(prefixes)}
+
+
+def without_parts(prepared: Tensors, parts: Collection[str]) -> Tensors:
+    """Leave some encoded parts out of a prepared observation."""
+    return {name: value for name, value in prepared.items() if name not in [f"part/{part}" for part in parts]}
 
 
 def _width(part: Part) -> int:

@@ -1,7 +1,7 @@
 """A multilayer perceptron, or an ensemble of them computed as one, as a pure function of its weights."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Literal
@@ -43,6 +43,8 @@ class MLP:
     """The last layer's first weights are uniform within this bound, instead of being drawn like the others."""
     orthogonal_gain: float | None = None
     """If set, the first weights are orthogonal and the biases are zero. This is the gain of the last layer."""
+    columns: tuple[slice, ...] = ()
+    """If set, the network is given a wider input, and these are the `inputs` columns of it that it reads."""
 
     @cached_property
     def widths(self) -> tuple[int, ...]:
@@ -50,6 +52,13 @@ class MLP:
         if not self.expansion:
             return self.hidden
         return (self.hidden[0], *(size for width in self.hidden[1:] for size in (self.expansion * width, width)))
+
+    def reading(self, columns: list[int]) -> "MLP":
+        """Return a network that takes the same input as this one, and reads only these columns of it."""
+        if len(columns) == self.inputs:
+            return self
+        runs = np.split(columns, np.flatnonzero(np.diff(columns) > 1) + 1)
+        return replace(self, inputs=len(columns), columns=tuple(slice(int(run[0]), int(run[-1]) + 1) for run in runs))
 
     def init(self, rng: np.random.Generator) -> Tensors:
         """Draw the first weights. With batch norm or renormalisation, they include its running moments."""
@@ -123,7 +132,7 @@ class MLP:
                 x, weight = x.to(self.hidden_dtype), weight.to(self.hidden_dtype)
             return _product(x, weight).float() if bias is None else _product(x, weight) + bias
 
-        x = x if x.ndim == 3 else x[None]
+        x = selected(x if x.ndim == 3 else x[None], self.columns)
         x = residual = normalised(x, 0) if self.norm in ("batch", "renorm") else x
         for layer in range(len(self.widths)):
             x = linear(x, layer)
@@ -145,6 +154,11 @@ class MLP:
         skipped = {0 if self.norm == "layer" else None, 1 if self.expansion else None}
         widths = enumerate((self.inputs, *self.widths) if self.norm else ())
         return {place: width for place, width in widths if place not in skipped}
+
+
+def selected(x: Tensor, columns: tuple[slice, ...]) -> Tensor:
+    """Join some runs of columns. Without any, all columns are kept."""
+    return torch.cat([x[..., run] for run in columns], -1) if columns else x
 
 
 def _product(x: Tensor, weight: Tensor) -> Tensor:

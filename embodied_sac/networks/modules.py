@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from embodied_sac.errors import InputError, in_a_line, require
-from embodied_sac.networks.mlp import MLP
+from embodied_sac.networks.mlp import MLP, selected
 from embodied_sac.networks.weights import FIXED, Tensors, under
 from embodied_sac.system.devices import cudnn_settings
 from embodied_sac.system.imports import imported
@@ -34,7 +34,9 @@ class ModuleNetwork:
         outputs: int,
         members: int = 1,
         last_bound: float | None = None,
+        columns: tuple[slice, ...] = (),
     ) -> None:
+        self._columns = columns
         self._spec, self._key, self._input_shape, self.members = dict(spec), key, input_shape, members
         self._module, size = self._build(0)
         self._is_recurrent = any(isinstance(layer, nn.RNNBase) for layer in self._module.modules())
@@ -57,7 +59,7 @@ class ModuleNetwork:
 
     def __call__(self, weights: Tensors, x: Tensor, dropped: list[Tensor] | None = None) -> Tensor:
         """Map `[B, *input_shape]` to `[members, B, outputs]`."""
-        bodies = []
+        bodies, x = [], selected(x, self._columns)
         for member in range(len(weights["bias0"])):
             tensors = {
                 name.removesuffix(FIXED): weight if name.endswith(FIXED) else weight[member]
@@ -123,4 +125,6 @@ Network = MLP | ModuleNetwork
 
 def or_module(mlp: MLP, spec: Mapping[str, Any], key: str) -> Network:
     """Return the user's module in the place of `mlp`, if the config names one."""
-    return ModuleNetwork(spec, key, (mlp.inputs,), mlp.outputs, mlp.members, mlp.last_bound) if spec else mlp
+    return (
+        ModuleNetwork(spec, key, (mlp.inputs,), mlp.outputs, mlp.members, mlp.last_bound, mlp.columns) if spec else mlp
+    )

@@ -44,11 +44,11 @@ class _Module(torch.nn.Module):
         _, after = actor.forward({name: torch.from_numpy(part) for name, part in probes.items()}, first)
         is_constant = all(torch.equal(after[name], first[name]) for name in first)
         self.example_carry = {} if is_constant else {CARRY + name: after[name].contiguous().clone() for name in first}
-        action = "action_out" if "action" in actor.spaces.observation else "action"
+        action = "action_out" if "action" in actor.inputs.observation else "action"
         self.outputs = [action, *(NEXT_CARRY + name for name in first if not is_constant)]
 
     def forward(self, *inputs: Tensor) -> Any:
-        observation = dict(zip(self.actor.spaces.observation, inputs, strict=False))
+        observation = dict(zip(self.actor.inputs.observation, inputs, strict=False))
         if not self.example_carry:
             return self.actor.forward(observation, batched_carry(self._initial, inputs[0].shape[0]))[0]
         action, carry = self.actor.forward(
@@ -98,8 +98,8 @@ def export(folder: RunFolder, out: Path, which: Literal["final", "best"], trust:
 def _probes(actor: Actor) -> Observation:
     """Draw random observations. Where the run kept their moments, they are as large as those that it saw."""
     rng, encoder, scaling = np.random.default_rng(0), actor.agent.encoder, actor.snapshot.scaling
-    probes = actor.spaces.stacked(encoder.frames).empty_observation(PROBES)
-    for name, part in actor.spaces.observation.items():
+    probes = actor.inputs.stacked(encoder.frames).empty_observation(PROBES)
+    for name, part in actor.inputs.observation.items():
         shape = probes[name].shape
         if part.choices:
             lowest, count = np.array(part.choices).T.reshape(2, *part.shape)
@@ -153,7 +153,7 @@ def _called(module: Callable[..., Any], inputs: Observation) -> list[np.ndarray]
 
 def _gap(module: _Module, run: Runner, inputs: Observation) -> float:
     """Return the largest error, as a share of the action's range, or for a carry of its size."""
-    (action, *carry), (live, *live_carry), spaces = run(inputs), _called(module, inputs), module.actor.spaces
+    (action, *carry), (live, *live_carry), spaces = run(inputs), _called(module, inputs), module.actor.inputs
     span = np.subtract(spaces.action_high or 0, spaces.action_low or 0)
     gaps = [np.abs(action - live).reshape(len(live), -1) / np.where(span, span, 1)]
     gaps += [np.abs(1.0 * ours - theirs) / (1 + np.abs(theirs)) for ours, theirs in zip(carry, live_carry, strict=True)]
@@ -161,7 +161,7 @@ def _gap(module: _Module, run: Runner, inputs: Observation) -> float:
 
 
 def _description(config: Config, module: _Module, example: Observation) -> dict[str, Any]:
-    env, spaces, output, action = config.env, module.actor.spaces, module.outputs[0], _called(module, example)[0]
+    env, spaces, output, action = config.env, module.actor.inputs, module.outputs[0], _called(module, example)[0]
     carry = [
         {
             "input": CARRY + name,

@@ -1,5 +1,8 @@
 """The description that a run prints as it starts."""
 
+from typing import Any
+
+from embodied_sac.agents.agent import Agent
 from embodied_sac.collection.easing import EaseIn, describe_commands
 from embodied_sac.config.schema import Config
 from embodied_sac.envs.spec import DECLARE
@@ -8,13 +11,16 @@ from embodied_sac.sources import budget
 from embodied_sac.spaces import Spaces
 
 
-def describe_run(config: Config, record: Record, spaces: Spaces, why_compiled: str, demonstrated: int) -> list[str]:
+def describe_run(
+    config: Config, record: Record, agent: Agent[Any, Any], why_compiled: str, demonstrated: int
+) -> list[str]:
     """Return the lines that describe a run. `demonstrated` is the number of transitions in its demonstrations."""
-    chosen = record.chosen
+    chosen, spaces = record.chosen, agent.setup.spaces
     how = "compiled" if chosen["compile"] else "eager"
     lines = [
         f"run      {config.run_dir}",
         f"env      {config.env.id or 'from make_env'}: {spaces}",
+        *_describe_readers(agent),
         *budget.describe(config, spaces),
         f"update   {how} ({why_compiled}), {chosen['device']}, {chosen['precision']}, {chosen['threads']} threads",
     ]
@@ -42,3 +48,10 @@ def describe_robot(config: Config, record: Record, spaces: Spaces, ease_in: Ease
     if algorithm and not config.free_running:
         lines.append("It waits for the learner. To let it go on: collector=process collector.free_running=true")
     return lines
+
+
+def _describe_readers(agent: Agent[Any, Any]) -> list[str]:
+    if len(agent.setup.spaces.observation) == 1:
+        return []
+    lines = [f"actor    reads {', '.join(agent.readers.actor)}", f"critics  read {', '.join(agent.readers.critics)}"]
+    return lines if "critic" in agent.networks_made else lines[:1]

@@ -27,15 +27,18 @@ class Policy:
     def __init__(self, learner: Learner, state: TrainState, env_steps: int) -> None:
         self.actor, self.spaces = learner.actor(state), learner.spaces
         self._learner, self._state = learner, state
+        self._read = self.spaces.only(learner.agent.readers.actor + learner.agent.readers.critics)
+        self._inputs = self.actor.inputs
         self._rng = generator(learner.config.seed, Stream.LOADED_POLICY, env_steps)
         self._memory: PolicyMemory | None = None
         self._size = 0
 
     def __call__(self, observation: Any, deterministic: bool = True) -> np.ndarray:
         """Return the action. Unless it is `deterministic`, it is drawn as it would be in training."""
-        rows, size, is_batch = self._rows(observation)
+        spaces = self._remembered(observation)
+        rows, size, is_batch = self._rows(observation, spaces)
         if self._memory is None or self._memory.is_blank:
-            self._memory, self._size = PolicyMemory(self.actor.agent, size), size
+            self._memory, self._size = PolicyMemory(self.actor.agent, size, spaces), size
             self._memory.frames.begin(EVERY_ENV, rows)
         else:
             require(
@@ -54,7 +57,7 @@ class Policy:
 
     def q_values(self, observation: Any, action: Any) -> np.ndarray:
         """Return Q(s, a) of each critic in the env's rewards: `[E]`, or `[B, E]` for a batch."""
-        rows, size, is_batch = self._rows(observation)
+        rows, size, is_batch = self._rows(observation, self._read)
         shape, actions = (size,) * is_batch + self.spaces.action_shape, as_numpy(action)
         require(actions.shape == shape, f"The action has the shape {list(actions.shape)}, and {list(shape)} is needed.")
         actions = actions.astype(np.float32).reshape(size, *self.spaces.action_shape)
@@ -67,7 +70,7 @@ class Policy:
 
     def values(self, observation: Any) -> np.ndarray:
         """Return V(s) of each critic in the env's rewards: `[E]`, or `[B, E]` for a batch."""
-        return self._critics(*self._rows(observation), None)
+        return self._critics(*self._rows(observation, self._read), None)
 
     def _critics(self, rows: Observation, size: int, is_batch: bool, action: torch.Tensor | None) -> np.ndarray:
         values = self._learner.critic_values(self._state, self._stacked(rows, size), action)
@@ -84,22 +87,33 @@ class Policy:
         """Stack an observation onto the frames that the policy has acted on, without remembering it."""
         count = self.actor.agent.setup.frames
         if count == 1 or self._memory is None or size != self._size:
-            (frames := FrameStack(self.spaces, size, count)).begin(EVERY_ENV, rows)
+            (frames := FrameStack(self._read, size, count)).begin(EVERY_ENV, rows)
             return frames.stacks
         frames = deepcopy(self._memory.frames)
+        lacking = ", ".join(name for name in rows if name not in frames.stacks)
+        require(
+            not lacking, f"The critics need earlier frames of {lacking}, which the policy was not given as it acted."
+        )
         if not all(np.array_equal(frames.stacks[name][:, -1], part) for name, part in rows.items()):
             frames.push(EVERY_ENV, rows)
         return frames.stacks
 
-    def _rows(self, observation: Any) -> tuple[Observation, int, bool]:
-        """Return the observation as a batch, the size of that batch, and whether it was given as one."""
-        name, part = next(iter(self.spaces.observation.items()))
-        shape = np.shape(parts_for(observation, self.spaces.observation).get(name, ()))
+    def _remembered(self, observation: Any) -> Spaces:
+        """Return the parts to keep frames of: the actor's, and also the critics' if an episode begins with those."""
+        if self.actor.agent.setup.frames == 1:
+            return self._inputs
+        given = self._memory.frames.stacks if self._memory else parts_for(observation, self._read.observation)
+        return self._read if self._read.observation.keys() <= given.keys() else self._inputs
+
+    def _rows(self, observation: Any, spaces: Spaces) -> tuple[Observation, int, bool]:
+        """Return the parts in `spaces` as a batch, the size of that batch, and whether they were given as one."""
+        name, part = next(iter(spaces.observation.items()))
+        shape = np.shape(parts_for(observation, spaces.observation).get(name, ()))
         is_batch = len(shape) == len(part.shape) + 1
-        rows = self.spaces.empty_observation(size := shape[0] if is_batch else 1)
+        rows = spaces.empty_observation(size := shape[0] if is_batch else 1)
         try:
             copy_observation(observation, rows if is_batch else {name: row[0, ...] for name, row in rows.items()})
-            if flaw := self.spaces.flaw(rows):
+            if flaw := spaces.flaw(rows):
                 raise ValueError(flaw[1])
         except ValueError as error:
             raise InputError(f"The policy was given {error} and cannot act on it.") from None

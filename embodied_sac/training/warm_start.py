@@ -5,6 +5,7 @@ from embodied_sac.agents.train_state import TrainState
 from embodied_sac.collection.episodes import EpisodeTracker
 from embodied_sac.config.schema import Config
 from embodied_sac.errors import blamed_on, require
+from embodied_sac.networks.readers import Readers
 from embodied_sac.runs.folder import RunFolder, differences
 from embodied_sac.sources.state import SourceState
 from embodied_sac.spaces import Spaces
@@ -36,6 +37,10 @@ def find_weights(learner: Learner) -> TrainState | None:
         changed = sorted(differences(other, config).items(), key=lambda item: not item[0].endswith("loss_type"))
         for key, (theirs, ours) in changed:
             require(key not in defining, f"Its model differs: {key} is {theirs} there, {ours} here.")
+        for side, theirs, ours in zip(
+            Readers._fields, Readers.of(other.model, learner.spaces), learner.agent.readers, strict=True
+        ):
+            require(theirs == ours, f"Its model differs: the parts for the {side} are {theirs} there, {ours} here.")
         return learner.warm_started(chosen_checkpoint(folder, "final").learner, other.to_plain()["algorithm"])
 
 

@@ -72,9 +72,10 @@ class Ddpg(QLearning[DdpgConfig, DdpgState]):
         return state.replace(critics=critics), {"critic_loss": loss, **metrics, "critic_grad_norm": norm}, features
 
     def update_actor(
-        self, state: DdpgState, batch: Transitions, step: Step, features: Tensor
+        self, state: DdpgState, batch: Transitions, step: Step, critics_features: Tensor
     ) -> tuple[DdpgState, Metrics]:
         def loss_of(weights: Tensors) -> tuple[Tensor, Metrics]:
+            features = self.actor_features(weights, batch.observation, critics_features)
             action = self.deterministic_action(weights, features)
             q = self.actor_q(state, features, action, step.noise)
             return self.actor_loss(ActorTerms(state, batch, step, weights, features, action, q))

@@ -138,9 +138,10 @@ class Sac(QLearning[SacConfig, SacState]):
         return target, self.categorical.projected(moved, self.categorical.aggregated(next_output, self.config.agg_q))
 
     def update_actor(
-        self, state: SacState, batch: Transitions, step: Step, features: Tensor, alpha: Tensor
+        self, state: SacState, batch: Transitions, step: Step, critics_features: Tensor, alpha: Tensor
     ) -> tuple[SacState, Metrics, Tensor]:
         def loss_of(weights: Tensors) -> tuple[Tensor, tuple[Metrics, Tensors, Tensor]]:
+            features = self.actor_features(weights, batch.observation, critics_features)
             output, statistics = self.actor.training(weights, features)
             action = self.policy.sample(output.squeeze(0), step.noise.action)
             log_prob = self.policy.log_prob_of_sample(output.squeeze(0), step.noise.action)

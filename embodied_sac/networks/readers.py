@@ -1,0 +1,31 @@
+"""Which parts of an observation the actor reads, and which the critics read."""
+
+from typing import NamedTuple, Self
+
+from embodied_sac.config.schema import ModelConfig
+from embodied_sac.errors import require
+from embodied_sac.spaces import Spaces, parts_under
+
+PRIVILEGED = frozenset({"critic", "privileged_state"})
+"""The simulators give these names to what they know and a robot would not."""
+
+
+class Readers(NamedTuple):
+    """The names of the parts that each side reads, in the observation's order."""
+
+    actor: list[str]
+    critics: list[str]
+
+    @classmethod
+    def of(cls, model: ModelConfig, spaces: Spaces) -> Self:
+        names = list(spaces.observation)
+        if model.actor_keys == "auto":
+            actor = [name for name in names if PRIVILEGED.isdisjoint(name.split("/"))]
+            require(
+                actor,
+                "The actor would read nothing, because the observation has only the critics' parts: "
+                f"{', '.join(names)}. To let it read those, say model.actor_keys=null.",
+            )
+        else:
+            actor = parts_under(model.actor_keys or names, names, "model.actor_keys")
+        return cls(actor, parts_under(model.critic_keys or names, names, "model.critic_keys"))
