@@ -1,8 +1,9 @@
 """The wall time to the return that SAC has at 500,000 steps, as a share of SBX's time for that many steps.
 
 A contender's time includes start-up, ours with a warm compile cache, and leaves out evaluation. SBX's time for 500,000
-steps comes from its steady rate. A seed that has not reached the level within a quarter of that counts as 1. Each
-result is a line of data/wall_time.jsonl, and is measured only if it is not there.
+steps comes from its steady rate. A seed of ours that has not reached the level within a quarter of that counts as 1.
+A tuned SBX is stopped after a tenth, and then counts as if it had just reached the level. Each result is a line of
+data/wall_time.jsonl, and is measured only if it is not there.
 """
 
 import json
@@ -77,8 +78,11 @@ def train_sbx(name, task, seed, cores, limit):
 
 
 def measured(contender, task, seed, cores):
-    theirs, train = peer_seconds(task, cores), train_sbx if contender in TUNED_SBX else train_ours
-    curve, seconds = train(contender, task, seed, cores, theirs / 4)
+    theirs = peer_seconds(task, cores)
+    if contender in TUNED_SBX:
+        curve, seconds = train_sbx(contender, task, seed, cores, theirs / 10)
+    else:
+        curve, seconds = train_ours(contender, task, seed, cores, theirs / 4)
     return {
         "hardware": f"{hardware('cpu')}, {'with' if has_native_bf16('cpu') else 'without'} native bf16",
         "seconds": round(seconds),
@@ -103,7 +107,7 @@ def run(arguments):
         if result := stored(race):
             curve, seconds, theirs = result["curve"], result["seconds"], result["sbx_seconds"]
             reached = steps_to(TASKS[name].sac_level, curve)
-            share = seconds / theirs if reached and seconds <= theirs / 4 else 1
+            share = seconds / theirs if contender in TUNED_SBX or (reached and seconds <= theirs / 4) else 1
             shares.setdefault(contender, []).append(share)
             steps = f"{reached:,}" if reached else f"never (best {max(score for _, score in curve)})"
             rows.append([contender, name, seed, steps, seconds, theirs, f"{share:.3f}"])
