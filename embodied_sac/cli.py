@@ -105,7 +105,8 @@ def resume(arguments: Sequence[str]) -> None:
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="runner.total_steps=N extends a run")
     parser.add_argument("--trust", action="store_true", help=TRUST)
     parsed = parser.parse_intermixed_args(arguments)
-    from embodied_sac import api
+    from embodied_sac.launch import job
+    from embodied_sac.runs.folder import RunFolder
     from embodied_sac.runs.plan import is_sweep
 
     if is_sweep(parsed.dir):
@@ -113,7 +114,7 @@ def resume(arguments: Sequence[str]) -> None:
 
         sweep.resume(parsed.dir.resolve(), parsed.overrides, parsed.trust)
     else:
-        api.resume(parsed.dir, overrides=parsed.overrides, trust=parsed.trust)
+        job.resume(RunFolder(parsed.dir), parsed.overrides, job.NOTHING, parsed.trust)
 
 
 def evaluate(arguments: Sequence[str]) -> None:

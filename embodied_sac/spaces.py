@@ -40,6 +40,11 @@ def parts_for(observation: Any, names: Collection[str]) -> dict[str, Any]:
     return {"state": observation} if isinstance(observation, tuple) and "state" in names else named_parts(observation)
 
 
+def is_privileged(part: str) -> bool:
+    """Tell whether a part has a name that simulators give to what they know and a robot would not."""
+    return not {"critic", "privileged_state"}.isdisjoint(part.split("/"))
+
+
 def parts_under(keys: Collection[str], names: Collection[str], setting: str) -> list[str]:
     """Return the `names` that are one of the `keys` or are nested in one. `setting` is the config key that has them."""
     inside = {key: [name for name in names if f"{name}/".startswith(f"{key}/")] for key in keys}

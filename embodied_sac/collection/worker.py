@@ -23,7 +23,6 @@ from embodied_sac.config.schema import Config
 from embodied_sac.envs.calls import EnvCall
 from embodied_sac.envs.factory import VectorEnvFactory
 from embodied_sac.envs.spec import EnvSpec
-from embodied_sac.envs.subprocesses import SubprocessVectorEnv
 from embodied_sac.envs.vector_env import LocalVectorEnv, VectorEnv
 from embodied_sac.errors import RunError
 from embodied_sac.networks.weights import Tensors
@@ -77,8 +76,7 @@ class Worker:
         try:
             self._make_calls(request.number)
             behavior = self._behavior(snapshot, request)
-            # After each action, torch's other threads would spin on the cores that the envs' processes need.
-            with one_thread() if isinstance(self.vector_env, SubprocessVectorEnv) else nullcontext():
+            with self._acting_threads():
                 if config.whole_episodes:
                     cap = episode_cap(self.vector_env.spec, config)
                     trajectory = self._collector.episodes(behavior, snapshot.updates, cap, self.should_stop)
@@ -136,6 +134,15 @@ class Worker:
 
     def compute_reward(self, achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.vector_env.compute_reward(achieved, desired)
+
+    def _acting_threads(self) -> AbstractContextManager[None]:
+        """After each action, torch's other threads would spin on the cores that the envs' subprocesses need.
+
+        So one thread acts wherever subprocesses could be used and acting is cheap. If that depended on whether they are
+        used, results might too.
+        """
+        is_cheap = not (self.vector_env.spec.batched or self._agent.encoder.encoders)
+        return one_thread() if is_cheap and len(self.vector_env) > 1 else nullcontext()
 
     def _users_code(self) -> AbstractContextManager[None]:
         return keeping_traceback() if self._config.remote else nullcontext()

@@ -1,6 +1,8 @@
 """Inspecting the layers of an env: its wrappers, the envs inside a vector env, and the env behind an adapter."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -69,7 +71,9 @@ def is_known_id(spec: gym.envs.registration.EnvSpec) -> bool:
 
 def has_only_known_code(spec: gym.envs.registration.EnvSpec) -> bool:
     """Tell whether an id's env and wrappers all come from the simulators' own packages."""
-    return all(map(_is_known, _entry_points(spec)))
+    # Shimmy registers each dm-control task as a partial of its own function.
+    entry_point = spec.entry_point.func if isinstance(spec.entry_point, partial) else spec.entry_point
+    return all(map(_is_known, _entry_points(replace(spec, entry_point=entry_point))))
 
 
 def resets_fully(env: gym.Env) -> bool:

@@ -27,6 +27,8 @@ class EnvSpec:
     batched: bool = False
     has_reset_step: bool = False
     """An env uses up one step of the batch on its reset, so the other envs run ahead of it."""
+    processes: int = 0
+    """The envs step in this many subprocesses."""
 
     @property
     def is_replayable(self) -> bool:

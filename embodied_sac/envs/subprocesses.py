@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ class SubprocessVectorEnv(VectorEnv):
             self._children = [first, *map(start, range(1, processes))]
             for child in self._children[1:]:
                 child.started()
-            super().__init__(first.submit(Call("spec"))(), names)
+            super().__init__(replace(first.submit(Call("spec"))(), processes=processes), names)
             self.resources.push(stack.pop_all())
 
     def compute_reward(self, achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

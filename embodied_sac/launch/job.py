@@ -160,8 +160,11 @@ def _run(
         display = Display(slot.label, bar=slot.parallel_jobs == 1)
         try:
             make_env, callbacks, jobs = given.make_env, given.callbacks or (), slot.parallel_jobs
+            is_from_python = given is not NOTHING
             return run_session(
-                RunRequest(config, make_env, env_fingerprint, callbacks, overrides, jobs, display, stop, began)
+                RunRequest(
+                    config, make_env, env_fingerprint, callbacks, is_from_python, overrides, jobs, display, stop, began
+                )
             )
         except SystemExit as error:
             raise RunError(f"The env, an agent or a callback called sys.exit({error.code!r}).") from error

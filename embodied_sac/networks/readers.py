@@ -4,10 +4,7 @@ from typing import NamedTuple, Self
 
 from embodied_sac.config.schema import ModelConfig
 from embodied_sac.errors import require
-from embodied_sac.spaces import Spaces, parts_under
-
-PRIVILEGED = frozenset({"critic", "privileged_state"})
-"""The simulators give these names to what they know and a robot would not."""
+from embodied_sac.spaces import Spaces, is_privileged, parts_under
 
 
 class Readers(NamedTuple):
@@ -20,7 +17,7 @@ class Readers(NamedTuple):
     def of(cls, model: ModelConfig, spaces: Spaces) -> Self:
         names = list(spaces.observation)
         if model.actor_keys == "auto":
-            actor = [name for name in names if PRIVILEGED.isdisjoint(name.split("/"))]
+            actor = [name for name in names if not is_privileged(name)]
             require(
                 actor,
                 "The actor would read nothing, because the observation has only the critics' parts: "

@@ -64,7 +64,7 @@ class Child:
         with theirs, their_side:
             descriptors = [theirs.fileno(), their_side.fileno()]
             self._process = subprocess.Popen(
-                [sys.executable, "-m", __name__, *map(str, descriptors), str(os.getpid())],
+                [sys.executable, "-P", "-m", __name__, *map(str, descriptors), str(os.getpid())],
                 pass_fds=descriptors,
                 env={"OMP_NUM_THREADS": "1"} | os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
                 start_new_session=True,

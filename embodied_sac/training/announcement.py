@@ -12,7 +12,7 @@ from embodied_sac.spaces import Spaces
 
 
 def describe_run(
-    config: Config, record: Record, agent: Agent[Any, Any], why_compiled: str, demonstrated: int
+    config: Config, record: Record, agent: Agent[Any, Any], processes: int, why_compiled: str, demonstrated: int
 ) -> list[str]:
     """Return the lines that describe a run. `demonstrated` is the number of transitions in its demonstrations."""
     chosen, spaces = record.chosen, agent.setup.spaces
@@ -20,6 +20,7 @@ def describe_run(
     lines = [
         f"run      {config.run_dir}",
         f"env      {config.env.id or 'from make_env'}: {spaces}",
+        *[f"         the envs step in {processes} subprocesses (env.processes)"] * (processes > 1),
         *_describe_readers(agent),
         *budget.describe(config, spaces),
         f"update   {how} ({why_compiled}), {chosen['device']}, {chosen['precision']}, {chosen['threads']} threads",

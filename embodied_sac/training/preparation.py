@@ -63,7 +63,8 @@ def checked_parts(request: RunRequest, past: Past, resources: ExitStack) -> Part
     callbacks = make_callbacks(config, request.callbacks)
     # A simulator that is seeded only as it is made must not play its first episodes again after a resume.
     seed = reset_seed(config.seed, Stream.EPISODE, past.trajectories, past.env_steps, 0)
-    cores = learners_cores(config, request.parallel_jobs)
+    # A user's program may have patched a simulator in ways that a subprocess would not repeat.
+    cores = 1 if request.is_from_python else learners_cores(config, request.parallel_jobs)
     envs = open_envs(config, request.make_env, seed, cores, request.stop, resources, request.display.say)
     spec, spaces = envs.pool.spec, envs.pool.spec.spaces
     hindsight, ease_in = hindsight_for(config, spec, envs.compute_reward), ease_in_for(config, spec, past.env_steps)

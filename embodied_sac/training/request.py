@@ -19,6 +19,8 @@ class RunRequest:
     make_env: MakeEnv | None
     env_fingerprint: str | None
     callbacks: Sequence[Callback]
+    is_from_python: bool
+    """Whether a program of the user's has called `train` or `resume`, in place of the command line."""
     overrides: list[str]
     parallel_jobs: int
     display: Display

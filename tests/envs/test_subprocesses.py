@@ -1,13 +1,15 @@
+import re
 from pathlib import Path
 
+import numpy as np
 import pytest
+from gymnasium.envs.classic_control import PendulumEnv
 
 import embodied_sac
 import toy_envs
 from embodied_sac import InputError, RunError
-from embodied_sac.envs import subprocesses
-from embodied_sac.system.processes import Child
-from runs import metrics, same_learner, summary, toy, train
+from embodied_sac.cli import main
+from runs import metrics, same_learner, slow, small, summary, toy, train
 
 GOALS = [*toy("Goal", episodic=True), "env.num_envs=3", "algorithm.hindsight.ratio=0.5"]
 MANY = ["env=pendulum", "env.num_envs=32", "threads=2", "runner.total_steps=512", "runner.eval_episodes=1"]
@@ -40,32 +42,35 @@ def test_a_robot_is_opened_once_and_closed():
     assert Path("log").read_text().split() == ["open", "close"]
 
 
+def processes_of(capsys, *overrides):
+    assert main(["train", *small(*MANY, *overrides, "run_dir=run")]) == 0
+    return re.findall(r"step in (\d+) subprocesses", "".join(capsys.readouterr()))
+
+
 @pytest.mark.parametrize(
-    ("overrides", "children"),
+    ("overrides", "processes"),
     [
-        ([], 2),
-        (["threads=8"], 4),
-        (["threads=1"], 0),
-        (["env.num_envs=8"], 0),
-        (["env.processes=0"], 0),
-        (["env.wrappers=[{_target_: gymnasium.wrappers.ClipReward, max_reward: 1}]"], 0),
-        (["env.id=toy_envs:Aim-v0", "env.simulator=true"], 0),
+        (["threads=8", "algorithm.update_epoch=1", "model.hidden_sizes=[2]"], ["4"]),
+        slow(["env=dmc_cartpole_balance"], ["2"]),
+        (["threads=1"], []),
+        (["env.num_envs=8"], []),
+        (["env.processes=0"], []),
+        (["env.wrappers=[{_target_: gymnasium.wrappers.ClipReward, max_reward: 1}]"], []),
+        (["env.id=toy_envs:Aim-v0", "env.simulator=true"], []),
     ],
 )
-def test_many_envs_of_a_known_simulator_are_shared_out_among_the_learners_cores(overrides, children, monkeypatch):
-    started = []
-
-    def child(name, build):
-        started.append(name)
-        return Child(name, build)
-
-    monkeypatch.setattr(subprocesses, "Child", child)
-    train("run", *MANY, *overrides)
-    assert started == [f"env process {number}" for number in range(children)]
+def test_many_envs_of_a_known_simulator_are_shared_out_among_the_learners_cores(overrides, processes, capsys):
+    assert processes_of(capsys, *overrides) == processes
 
 
-def test_sharing_envs_out_changes_no_result():
-    train("shared", *MANY)
+def test_sharing_envs_out_changes_no_result(capsys):
+    assert processes_of(capsys) == ["2"]
     train("local", *MANY, "env.processes=0")
-    assert summary("shared")["updates"] > 0
-    assert same_learner("shared", "local")
+    assert summary("run")["updates"] > 0
+    assert same_learner("run", "local")
+
+
+def test_a_simulator_that_a_program_has_patched_stays_in_its_process(monkeypatch):
+    monkeypatch.setattr(PendulumEnv, "step", lambda env, action: (np.zeros(3), 1.0, True, False, {}))
+    train("run", *MANY)
+    assert {row["train/return"] for row in metrics("run", "train/return")} == {1}
