@@ -15,7 +15,7 @@ from gymnasium.vector import VectorEnv
 from embodied_sac.config import variables
 from embodied_sac.config.schema import EnvConfig
 from embodied_sac.envs.layers import class_name, wrappers
-from embodied_sac.envs.pixels import Pixels, choose_gl
+from embodied_sac.envs.pixels import Pixels, choose_gl, load_triton_before_mesa
 from embodied_sac.envs.wrappers import ActionRepeat, IgnoreTerminations
 from embodied_sac.errors import InputError, in_a_line, require, suggest
 from embodied_sac.system.imports import from_extra, imported, refusing_exits
@@ -129,6 +129,7 @@ def find_spec(config: EnvConfig) -> EnvSpec:
 
 
 def _import_registering_modules(env_id: str) -> None:
+    load_triton_before_mesa()
     module, _, name = env_id.rpartition(":")
     if module:
         imported(module, f"env.id is {env_id}")

@@ -6,6 +6,7 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import gymnasium as gym
@@ -25,7 +26,20 @@ def choose_gl() -> str:
     A process can load only one GL backend, so call this before importing an env suite that loads one.
     """
     chosen = os.environ.get("MUJOCO_GL") or os.environ.get("PYOPENGL_PLATFORM") or _installed_gl()
-    return os.environ.setdefault("MUJOCO_GL", chosen)
+    os.environ.setdefault("MUJOCO_GL", chosen)
+    load_triton_before_mesa()
+    return os.environ["MUJOCO_GL"]
+
+
+def load_triton_before_mesa() -> None:
+    """Import Triton now, if it is installed and MuJoCo is about to load a GL library.
+
+    Mesa and Triton each bring a copy of LLVM, and the process crashes if Triton's comes second. The CUDA build of torch
+    imports Triton whenever it compiles or exports, even on a CPU.
+    """
+    if os.environ.get("MUJOCO_GL") in ("osmesa", "egl") and "OpenGL" not in sys.modules:
+        with suppress(ImportError):
+            importlib.import_module("triton")
 
 
 def _installed_gl() -> str:

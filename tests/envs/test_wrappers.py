@@ -1,3 +1,7 @@
+import importlib.util
+import os
+import subprocess
+import sys
 from contextlib import closing
 
 import numpy as np
@@ -56,6 +60,18 @@ def test_several_cameras_beside_state_resume_exactly():
 def test_a_camera_that_is_not_there_is_refused(overrides, message):
     with pytest.raises(InputError, match=message):
         train("run", "env.pixels=true", *overrides)
+
+
+@pytest.mark.parametrize(("settings", "gl"), [("env.pixels=true", ""), ("", "osmesa")])
+def test_triton_can_be_imported_after_a_run_has_loaded_mesa(settings, gl):
+    if not importlib.util.find_spec("triton"):
+        pytest.skip("this build of torch has no Triton")
+    overrides = small("env=hopper", "run_dir=run", "runner.total_steps=32", *settings.split())
+    script = f"import embodied_sac; embodied_sac.train({overrides}); import triton"
+    variables = os.environ | {"MUJOCO_GL": gl, "PYOPENGL_PLATFORM": ""}
+    subprocess.run(
+        [sys.executable, "-c", script], env={name: value for name, value in variables.items() if value}, check=True
+    )
 
 
 def test_a_missing_gl_library_is_named(tmp_path):
