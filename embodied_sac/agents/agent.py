@@ -73,13 +73,14 @@ class Agent[ConfigT: AgentConfig, StateT: State](ABC):
     def __init__(self, config: ConfigT, setup: Setup) -> None:
         self.config, self.setup = config, setup
         self.readers = Readers.of(setup.model, setup.spaces)
-        read = setup.spaces.only(self.readers.actor + self.readers.critics)
-        self.encoder = ObservationEncoder.of(setup.model, read, setup.frames)
+        self.encoder = ObservationEncoder.of(setup.model, setup.spaces.only(self.readers.either), setup.frames)
         self.action_units = ActionUnits(setup.spaces)
         self.observation_size, self.action_size = self.encoder.size, self.action_units.size
         self.noise_size = self.action_size
         """The standard normal numbers that `act` gets for each env. `build` may ask for more."""
         self.networks_made: set[str] = set()
+        self.actor_obeys_keys = False
+        """Whether `make_actor` has made an actor that reads only the features of `model.actor_keys`."""
         self.build()
 
     # These four define an agent.
@@ -182,7 +183,7 @@ class Agent[ConfigT: AgentConfig, StateT: State](ABC):
         self.networks_made.add("actor")
         mlp = MLP(inputs or self.observation_size, model.hidden_sizes, outputs, model.activation)
         if not inputs:
-            self.networks_made.add("actor of the features")
+            self.actor_obeys_keys = True
             mlp = mlp.reading(self.encoder.feature_columns(self.readers.actor))
         return or_module(replace(mlp, **self._layout | options), model.actor, "model.actor")
 

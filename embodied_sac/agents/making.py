@@ -51,7 +51,7 @@ def make_agent(
     if "actor" not in agent.networks_made:
         require_defaults(config, f"with {kind.__name__}, which makes no actor from it", actor={})
     require(
-        "actor of the features" in agent.networks_made or len(agent.readers.actor) == len(spaces.observation),
+        agent.actor_obeys_keys or len(agent.readers.actor) == len(spaces.observation),
         f"The actor is to read only {', '.join(agent.readers.actor)}, but {kind.__name__} does not make it with "
         "make_actor(outputs), which would leave the other parts out. Say model.actor_keys=null, or drop those parts "
         "with env.observation_keys.",

@@ -1,6 +1,5 @@
 """What SAC and DDPG share: an ensemble of Q critics with targets, and an actor that climbs them."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -107,7 +106,7 @@ class QLearning[ConfigT: QLearningConfig, StateT: QLearningState](Agent[ConfigT,
 
     def features(self, state: StateT, observation: Tensors) -> Tensor:
         """Encode an observation `[B, F]`, with no gradient for the encoders."""
-        return self.encoder(self._encoders(state, self.encoder.encoded), observation)
+        return self.encoder(state.actor.weights | state.critics.weights, observation)
 
     def trained_features(self, weights: Tensors, observation: Tensors, step: Step) -> Tensor:
         """Encode an observation with the weights that the critics' loss trains."""
@@ -163,7 +162,7 @@ class QLearning[ConfigT: QLearningConfig, StateT: QLearningState](Agent[ConfigT,
         return self.setup.is_warm_start and updates < self.config.critic_warmup
 
     def policy_parameters(self, state: StateT) -> Tensors:
-        return state.actor.weights | self._encoders(state, self.readers.actor)
+        return state.actor.weights | encoder_weights(state.critics.weights, self.readers.actor)
 
     def q_values(self, state: StateT, observation: Tensors, action: Tensor) -> Tensor:
         return self.q(state.critics.weights, self.features(state, observation), action)
@@ -171,6 +170,3 @@ class QLearning[ConfigT: QLearningConfig, StateT: QLearningState](Agent[ConfigT,
     @property
     def _actors_own_parts(self) -> list[str]:
         return [name for name in self.encoder.encoded if name not in self.readers.critics]
-
-    def _encoders(self, state: StateT, parts: Collection[str]) -> Tensors:
-        return encoder_weights(state.actor.weights | state.critics.weights, parts)

@@ -76,13 +76,12 @@ class Worker:
         try:
             self._make_calls(request.number)
             behavior = self._behavior(snapshot, request)
-            with self._acting_threads():
-                if config.whole_episodes:
-                    cap = episode_cap(self.vector_env.spec, config)
-                    trajectory = self._collector.episodes(behavior, snapshot.updates, cap, self.should_stop)
-                else:
-                    steps = config.env.rollout_steps
-                    trajectory, error = self._collector.collect(behavior, snapshot.updates, steps, self.should_stop)
+            if config.whole_episodes:
+                cap = episode_cap(self.vector_env.spec, config)
+                trajectory = self._collector.episodes(behavior, snapshot.updates, cap, self.should_stop)
+            else:
+                steps = config.env.rollout_steps
+                trajectory, error = self._collector.collect(behavior, snapshot.updates, steps, self.should_stop)
         except BaseException as caught:
             error = caught
             raise
@@ -164,7 +163,7 @@ class Worker:
             if step * self._config.env.num_envs < request.random_transitions:
                 action = self._uniform_action(rng)
             else:
-                with self._users_code():
+                with self._users_code(), self._acting_threads():
                     action = actor(memory, rng.standard_normal(shape, np.float32))
             return action if request.stored_actions is None else request.stored_actions[step, self._own]
 

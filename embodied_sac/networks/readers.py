@@ -24,5 +24,9 @@ class Readers(NamedTuple):
                 f"{', '.join(names)}. To let it read those, say model.actor_keys=null.",
             )
         else:
-            actor = parts_under(model.actor_keys or names, names, "model.actor_keys")
-        return cls(actor, parts_under(model.critic_keys or names, names, "model.critic_keys"))
+            actor = parts_under(model.actor_keys, names, "model.actor_keys") if model.actor_keys else names
+        return cls(actor, parts_under(model.critic_keys, names, "model.critic_keys") if model.critic_keys else names)
+
+    @property
+    def either(self) -> set[str]:
+        return {*self.actor, *self.critics}

@@ -27,7 +27,7 @@ class Policy:
     def __init__(self, learner: Learner, state: TrainState, env_steps: int) -> None:
         self.actor, self.spaces = learner.actor(state), learner.spaces
         self._learner, self._state = learner, state
-        self._read = self.spaces.only(learner.agent.readers.actor + learner.agent.readers.critics)
+        self._read = self.spaces.only(learner.agent.readers.either)
         self._inputs = self.actor.inputs
         self._rng = generator(learner.config.seed, Stream.LOADED_POLICY, env_steps)
         self._memory: PolicyMemory | None = None
