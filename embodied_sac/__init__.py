@@ -63,6 +63,11 @@ for _name, _discrete in (("PuckWorld", False), ("PuckWorldDiscrete", True)):
         max_episode_steps=200,
         kwargs={"discrete": _discrete},
     )
+gymnasium.register(
+    "EmbodiedSAC/TorchReacher-v0",
+    vector_entry_point="embodied_sac.envs.torch_reacher:TorchReacher",
+    max_episode_steps=100,
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -4,7 +4,7 @@ kwargs: {}
 eval_kwargs: {}
 wrappers: []
 num_envs: ${envs_for:${algorithm.hints.num_envs},${oc.select:collector.num_workers,1}}
-rollout_steps: ${rollout_for:${.num_envs},${.hints.round_transitions}}
+rollout_steps: ${at_least:${rollout_for:${.num_envs},${.hints.round_transitions}},${algorithm.hints.min_rollout_steps}}
 max_episode_steps: null
 action_repeat: 1
 action_bounds: null

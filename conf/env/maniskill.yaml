@@ -1,4 +1,4 @@
-# Any task of ManiSkill, with the settings of RLinf's example. On a CPU it runs only with env.num_envs=1.
+# Any task of ManiSkill, with the settings of RLinf's example. Without a GPU it runs only with env.num_envs=1.
 defaults: [gym, _self_]
 id: PickCube-v1
 batched: maniskill

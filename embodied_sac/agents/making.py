@@ -16,6 +16,7 @@ from embodied_sac.config.schema import Config
 from embodied_sac.errors import require
 from embodied_sac.randomness import Stream, reset_seed
 from embodied_sac.spaces import Spaces
+from embodied_sac.system.devices import keeping_generators
 
 
 def make_agent(
@@ -71,13 +72,8 @@ def make_agent(
 @contextmanager
 def seeded_globals(seed: int) -> Iterator[None]:
     """Seed the global generators for a while. An agent may draw its first weights from them, as `torch.nn` does."""
-    of_python, of_numpy = random.getstate(), np.random.get_state()
-    try:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
-            random.seed(seed)
-            np.random.seed(seed)
-            yield
-    finally:
-        random.setstate(of_python)
-        np.random.set_state(of_numpy)
+    with keeping_generators():
+        torch.default_generator.manual_seed(seed)
+        random.seed(seed)
+        np.random.seed(seed)
+        yield

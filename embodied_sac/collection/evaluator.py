@@ -1,7 +1,7 @@
 """Periodic evaluation of a run's policy, on simulator envs that are separate from the training envs."""
 
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
 
 from embodied_sac.agents.actor import Actor
@@ -11,6 +11,7 @@ from embodied_sac.envs.factory import VectorEnvFactory
 from embodied_sac.envs.filming import Camera
 from embodied_sac.envs.spec import EnvSpec
 from embodied_sac.envs.vector_env import VectorEnv
+from embodied_sac.system.devices import keeping_generators
 
 
 class Evaluator:
@@ -44,6 +45,11 @@ class Evaluator:
         )
 
     def __call__(self, actor: Actor, video: Path | None) -> Played:
+        # A batched simulator may seed the global generators, from which the training envs draw too.
+        with keeping_generators() if self._training.batched else nullcontext():
+            return self._play(actor, video)
+
+    def _play(self, actor: Actor, video: Path | None) -> Played:
         if not self._is_open:
             self._open()
         if self._camera and video:

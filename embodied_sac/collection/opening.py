@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 from embodied_sac.collection.placement import Inline, Placement, Processes
 from embodied_sac.collection.pool import WorkerPool
 from embodied_sac.config.agent import Rollouts
-from embodied_sac.config.schema import NO_ROBOT_ON_RAY, Config, RayConfig
+from embodied_sac.config.schema import NO_ROBOT_ON_RAY, ONLY_IN_PLACE, Config, RayConfig
 from embodied_sac.envs.factory import VectorEnvFactory
 from embodied_sac.envs.spec import DECLARE
 from embodied_sac.errors import require
@@ -20,6 +20,7 @@ def open_pool(
     spec = pool.open(seed)
     if spec.simulator:
         require(not config.env.robot_name, "env.robot_name is for a real robot, and can be deleted.")
+        require(spec.batched or not config.env.eval_in_place, ONLY_IN_PLACE)
     else:
         require(not isinstance(config.collector, RayConfig), f"{NO_ROBOT_ON_RAY} {DECLARE}")
         require(

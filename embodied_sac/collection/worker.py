@@ -17,9 +17,11 @@ from embodied_sac.collection.collector import Behavior, Collector
 from embodied_sac.collection.easing import EaseIn
 from embodied_sac.collection.evaluation import Played, episode_cap, play
 from embodied_sac.collection.messages import RolloutRequest, RolloutResult, ScheduledCall
+from embodied_sac.collection.on_device import DeviceCollector
 from embodied_sac.collection.runner import EnvRunner
 from embodied_sac.config.agent import Episodes
 from embodied_sac.config.schema import Config
+from embodied_sac.envs.batched import BatchedVectorEnv
 from embodied_sac.envs.calls import EnvCall
 from embodied_sac.envs.factory import VectorEnvFactory
 from embodied_sac.envs.spec import EnvSpec
@@ -65,9 +67,11 @@ class Worker:
             return reset_seed(config.seed, Stream.EPISODE, group, first_episode + episode)
 
         self._agent, self._runner = agent, EnvRunner(self.vector_env, agent, ease_in)
-        self._collector = Collector(
-            self._runner, seed_of, first_episode + first_env, config.env.num_envs, on_policy=not config.replay
-        )
+        numbering = seed_of, first_episode + first_env, config.env.num_envs, not config.replay
+        self._collector, self._on_device = Collector(self._runner, *numbering), None
+        if self.vector_env.spec.device and not config.whole_episodes:
+            assert isinstance(self.vector_env, BatchedVectorEnv)
+            self._on_device = DeviceCollector(self.vector_env, agent, *numbering)
 
     def collect(self, request: RolloutRequest) -> RolloutResult:
         config, snapshot, error = self._config, request.snapshot or self._newest, None
@@ -75,13 +79,7 @@ class Worker:
             ease_in.advance_to(request.env_steps // config.env.action_repeat)
         try:
             self._make_calls(request.number)
-            behavior = self._behavior(snapshot, request)
-            if config.whole_episodes:
-                cap = episode_cap(self.vector_env.spec, config)
-                trajectory = self._collector.episodes(behavior, snapshot.updates, cap, self.should_stop)
-            else:
-                steps = config.env.rollout_steps
-                trajectory, error = self._collector.collect(behavior, snapshot.updates, steps, self.should_stop)
+            trajectory, error = self._rollout(snapshot, request)
         except BaseException as caught:
             error = caught
             raise
@@ -99,7 +97,7 @@ class Worker:
             if self.should_stop():
                 raise RunError("The evaluation was stopped.")
 
-        self._collector.abandon_episodes()
+        (self._on_device or self._collector).abandon_episodes()
         return play(Actor(self._agent, snapshot), self.vector_env, self._config, watch, self._runner.ease_in)
 
     def restore(self, number: int, trajectory: Trajectory, since: Sequence[int]) -> bool:
@@ -111,7 +109,7 @@ class Worker:
         self._runner.memory.carry |= {name: rows[self._own] for name, rows in carry.items()}
 
     def abandon_episodes(self, latest: Sequence[int]) -> None:
-        self._collector.abandon_episodes(latest[self._own])
+        (self._on_device or self._collector).abandon_episodes(latest[self._own])
 
     def close(self) -> None:
         if vector_env := self._vector_env:
@@ -151,21 +149,34 @@ class Worker:
             with self._users_code():
                 self.vector_env.call(self._scheduled.popleft().call)
 
-    def _behavior(self, snapshot: Snapshot, request: RolloutRequest) -> Behavior:
-        agent, steps, shape = self._agent, count(), (len(self.vector_env), self._agent.noise_size)
-        rng = generator(self._config.seed, Stream.EXPLORATION, request.env_steps, self._envs.start)
+    def _rollout(self, snapshot: Snapshot, request: RolloutRequest) -> tuple[Trajectory, BaseException | None]:
+        config, steps = self._config, self._config.env.rollout_steps
+        rng = generator(config.seed, Stream.EXPLORATION, request.env_steps, self._envs.start)
+        random_steps = -(-request.random_transitions // config.env.num_envs)
         with self._users_code():
-            parameters = agent.exploring_parameters(snapshot.parameters, self._envs, snapshot.updates)
-        actor = Actor(agent, replace(snapshot, parameters=parameters))
+            parameters = self._agent.exploring_parameters(snapshot.parameters, self._envs, snapshot.updates)
+        snapshot = replace(snapshot, parameters=parameters)
+        if self._on_device:
+            return self._on_device.collect(snapshot, int(rng.integers(2**63)), random_steps, steps, self.should_stop)
+        behavior = self._behavior(Actor(self._agent, snapshot), rng, random_steps, request.stored_actions)
+        if not config.whole_episodes:
+            return self._collector.collect(behavior, snapshot.updates, steps, self.should_stop)
+        cap = episode_cap(self.vector_env.spec, config)
+        return self._collector.episodes(behavior, snapshot.updates, cap, self.should_stop), None
+
+    def _behavior(
+        self, actor: Actor, rng: np.random.Generator, random_steps: int, stored_actions: np.ndarray | None
+    ) -> Behavior:
+        steps, shape = count(), (len(self.vector_env), self._agent.noise_size)
 
         def behavior(memory: PolicyMemory) -> np.ndarray:
             step = next(steps)
-            if step * self._config.env.num_envs < request.random_transitions:
+            if step < random_steps:
                 action = self._uniform_action(rng)
             else:
                 with self._users_code(), self._acting_threads():
                     action = actor(memory, rng.standard_normal(shape, np.float32))
-            return action if request.stored_actions is None else request.stored_actions[step, self._own]
+            return action if stored_actions is None else stored_actions[step, self._own]
 
         return behavior
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from embodied_sac.config.section import Section
-from embodied_sac.config.values import BelowOne, Count, Fraction, Natural, NonNegative, Positive, Widths
+from embodied_sac.config.values import Auto, BelowOne, Count, Fraction, Natural, NonNegative, Positive, Widths
 from embodied_sac.errors import require
 
 if TYPE_CHECKING:
@@ -62,7 +62,10 @@ class AlgorithmHints(ModelHints):
     """The defaults that an algorithm's preset gives to the keys of all other groups."""
 
     num_envs: Count
+    gpu_envs: Count
     round_transitions: Count
+    min_rollout_steps: Count
+    scale: Count
     num_workers: Count
     policy_lag: Natural
     steps_factor: Count
@@ -87,7 +90,7 @@ class ReplayConfig(Section):
     cache_size: Natural
     cache_bytes: Natural
     auto_save: bool
-    max_disk_bytes: Count | None
+    max_disk_bytes: Auto | Count | None
     load_path: str | None
     age_horizon: Count | None
     age_floor: Fraction
@@ -99,7 +102,7 @@ class ReplayConfig(Section):
             f"{key}.enable_cache and auto_save are both false, so trajectories would be kept nowhere. Set one to true.",
         )
         require(
-            self.max_disk_bytes is None or (self.auto_save and self.sample_window_size),
+            self.max_disk_bytes in (None, "auto") or (self.auto_save and self.sample_window_size),
             f"{key}.max_disk_bytes drops saved data outside the window: it needs auto_save=true and a "
             "sample_window_size above 0.",
         )

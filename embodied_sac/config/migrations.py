@@ -31,7 +31,12 @@ def _from_version_1(plain: dict[str, Any]) -> None:
     env["hints"] |= {"episode_steps": 1000, "warmup_steps": 0}
     new = {"actor_batch_norm": True, "critic_activation": None, "block_expansion": None, "rms_norm": False}
     model |= new | {"actor_keys": None if any(map(is_privileged, parts)) else "auto", "critic_keys": None}
-    algorithm["hints"] |= new | {"random_shift": model["random_shift"]}
+    algorithm["hints"] |= new | {
+        "random_shift": model["random_shift"],
+        "gpu_envs": 32,
+        "min_rollout_steps": 1,
+        "scale": 1,
+    }
     if "replay_buffer" in algorithm:
         algorithm |= {"learning_starts": 0, "center_rewards": True}
         algorithm["replay_buffer"] |= {"age_horizon": None, "age_floor": 0.1}

@@ -1,7 +1,7 @@
 """Every key's type and range, and the combinations that are refused. `docs/config.md` says what they mean."""
 
-from dataclasses import asdict
-from typing import Annotated, Any, Literal
+from dataclasses import asdict, replace
+from typing import Annotated, Any, Literal, Self
 
 from embodied_sac.config.agent import AgentConfig, Episodes, ModelHints, OffPolicyConfig, Replay, UnloadedConfig
 from embodied_sac.config.section import Constraint, Section
@@ -24,6 +24,10 @@ from embodied_sac.errors import require
 
 FREE_FORM = ("env.kwargs.", "env.eval_kwargs.", "model.encoder.", "model.actor.", "model.critic.")
 """These sections take any key."""
+MANY_ENVS = 256
+ONLY_IN_PLACE = (
+    "env.eval_in_place is for real robots, and for batched simulators. Any other simulator has envs for evaluation."
+)
 NO_ROBOT_ON_RAY = (
     "Ray kills its workers without closing their envs, so it does not take one that may be a real robot. Use "
     "collector=process."
@@ -61,7 +65,7 @@ class EnvConfig(Section):
     pixels: bool
     image_size: Annotated[int, Constraint("a whole number from 16 to 1024", lambda n: 16 <= n <= 1024)]
     cameras: tuple[str | Natural, ...]
-    batched: Literal["gymnasium", "envpool", "maniskill"] | None
+    batched: Literal["gymnasium", "envpool", "maniskill", "mjlab", "isaaclab"] | None
     processes: Auto | Natural
     simulator: Auto | Flag
     resets_fully: Auto | Flag
@@ -80,8 +84,16 @@ class EnvConfig(Section):
                 "{_target_: gymnasium.wrappers.ClipReward, max_reward: 1}.",
             )
         require(
-            self.simulator is False or not self.eval_in_place,
-            "env.eval_in_place is for real robots, and needs env.simulator=false. A simulator has envs for evaluation.",
+            self.simulator != "auto" or self.batched or not self.eval_in_place,
+            f"{ONLY_IN_PLACE} For a robot, say env.simulator=false.",
+        )
+        require(
+            self.eval_in_place or self.batched != "isaaclab",
+            "Isaac Lab allows one simulator in a process, so it needs env.eval_in_place=true, as in env=isaaclab.",
+        )
+        require(
+            not (self.eval_in_place and self.eval_kwargs),
+            "env.eval_kwargs has no effect with env.eval_in_place, which evaluates on the envs that train.",
         )
         require(
             self.resets_fully == "auto" or not self.batched,
@@ -92,6 +104,15 @@ class EnvConfig(Section):
             self.processes == "auto" or self.processes <= self.num_envs,
             f"env.processes is {self.processes}, but must be at most env.num_envs, {self.num_envs}.",
         )
+
+    def for_one_instance(self) -> Self:
+        """Return the config for opening the env once, in this process. A suite's physics must not change."""
+        return self if self.batched not in (None, "gymnasium") else replace(self, num_envs=1, processes=0)
+
+    @property
+    def has_many_envs(self) -> bool:
+        """Whether a run makes too much data to log every episode, or by default to keep every step."""
+        return self.num_envs >= MANY_ENVS
 
     @property
     def round_transitions(self) -> int:

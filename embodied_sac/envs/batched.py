@@ -3,49 +3,38 @@
 The simulator may use NumPy or torch, and any of Gymnasium's autoreset modes.
 """
 
-import warnings
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import torch
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from embodied_sac.config.schema import EnvConfig
 from embodied_sac.envs.calls import EnvCall
-from embodied_sac.envs.info import by_name, is_taken_over, success_in, success_key
+from embodied_sac.envs.goals import BatchGoalRewards
+from embodied_sac.envs.info import (
+    by_name,
+    final_observations,
+    is_one_for_each_env,
+    is_taken_over,
+    success_in,
+    success_key,
+)
 from embodied_sac.envs.layers import class_name
-from embodied_sac.envs.making import required_id
 from embodied_sac.envs.spec import EnvSpec, spaces_of
 from embodied_sac.envs.vector_env import StepResult, VectorEnv, as_success, inside
-from embodied_sac.errors import InputError, RunError, require, suggest
+from embodied_sac.errors import InputError, RunError, require
 from embodied_sac.spaces import Observation, as_numpy, copy_observation, named_parts
-from embodied_sac.system.imports import from_extra
-
-
-def make_batched(
-    config: EnvConfig, spec: gym.envs.registration.EnvSpec | None, size: int, seed: int, kwargs: dict[str, Any]
-) -> gym.vector.VectorEnv:
-    """Make a batched simulator with `size` envs. `spec` is None for envpool, whose tasks have no Gymnasium spec."""
-    kwargs = kwargs | ({"max_episode_steps": config.max_episode_steps} if config.max_episode_steps else {})
-    if spec is None:
-        envpool, name = from_extra("envpool", "envpool", "env.batched=envpool"), required_id(config)
-        known = envpool.list_all_envs()
-        require(name in known, f"Unknown env.id {name} in envpool. {suggest(name, known)}")
-        with warnings.catch_warnings(action="ignore"):
-            return envpool.make(name, env_type="gymnasium", num_envs=size, seed=seed % 2**30, **kwargs)
-    if config.batched == "maniskill":
-        from mani_skill.vector.wrappers.gymnasium import ManiSkillVectorEnv
-
-        env = gym.make(spec.id, num_envs=size, **kwargs)
-        return ManiSkillVectorEnv(env, ignore_terminations=config.ignore_terminations)
-    return gym.make_vec(spec, size, **kwargs)
 
 
 class BatchedVectorEnv(VectorEnv):
     def __init__(self, config: EnvConfig, names: Sequence[str], env: gym.vector.VectorEnv, simulator: bool) -> None:
-        self._env = env
+        self.env = env
         origins = {kind.__module__.partition(".")[0] for kind in type(env.unwrapped).__mro__}
         self._is_envpool = "envpool" in origins
         if "autoreset_mode" not in env.metadata:
@@ -66,6 +55,7 @@ class BatchedVectorEnv(VectorEnv):
             time_limit=config.max_episode_steps,
             batched=True,
             has_reset_step=self._mode is AutoresetMode.NEXT_STEP,
+            has_goals=BatchGoalRewards.can_judge(env),
         )
         super().__init__(spec, names)
         self._latest = spec.spaces.empty_observation(len(self))
@@ -74,13 +64,27 @@ class BatchedVectorEnv(VectorEnv):
         self._ended, self._restarted = np.zeros(len(self), bool), np.zeros(len(self), bool)
         self._actions = np.zeros((len(self), *spec.spaces.action_shape), env.single_action_space.dtype)
         self._actions[:] = np.reshape(spec.spaces.action_low or (), spec.spaces.action_shape)
-        self._like: Any = None
+        self._device: torch.device | None = None
+        """The simulator's tensors are on this device. It is None if the simulator has only given arrays."""
+        is_native = not isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
+        if simulator and is_native and self._mode is AutoresetMode.SAME_STEP:
+            # Only an observation shows whether the simulator works in torch.
+            self._copy_observation(env.reset(seed=0)[0], self._latest)
+            self.spec = replace(spec, device=self._device and str(self._device))
 
     def compute_reward(self, achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        raise InputError("algorithm.hindsight.ratio needs a goal env with compute_reward, not a batched simulator.")
+        return self._goal_rewards(achieved, desired)
+
+    @cached_property
+    def _goal_rewards(self) -> BatchGoalRewards:
+        return BatchGoalRewards(self.env, self._as_given)
+
+    def _as_given(self, array: np.ndarray) -> Any:
+        """Convert an array to the kind that the simulator gives."""
+        return array if self._device is None else torch.from_numpy(array).to(self._device)
 
     def call(self, call: EnvCall) -> None:
-        if isinstance(inner := self._env.unwrapped, AsyncVectorEnv) and call.problem(self._env):
+        if isinstance(inner := self.env.unwrapped, AsyncVectorEnv) and call.problem(self.env):
             inner.call(call.method, *call.args, **call.kwargs)
             return
         for env in self._receivers(call):
@@ -88,18 +92,18 @@ class BatchedVectorEnv(VectorEnv):
 
     def check_call(self, call: EnvCall) -> str | None:
         # The envs of an asynchronous batch are in other processes, which may be in the middle of a step.
-        return None if isinstance(self._env.unwrapped, AsyncVectorEnv) else call.problem(self._receivers(call)[0])
+        return None if isinstance(self.env.unwrapped, AsyncVectorEnv) else call.problem(self._receivers(call)[0])
 
     def _receivers(self, call: EnvCall) -> Sequence[Any]:
         """Return the objects to make the call on: the batch if it can take the call, or else each of its envs."""
-        inner = self._env.unwrapped
-        return inner.envs if isinstance(inner, SyncVectorEnv) and call.problem(self._env) else [self._env]
+        inner = self.env.unwrapped
+        return inner.envs if isinstance(inner, SyncVectorEnv) and call.problem(self.env) else [self.env]
 
     def _reset(self, seeds: Mapping[int, int]) -> list[int]:
         asked = np.isin(np.arange(len(self)), list(seeds))
         if asked.all():
             seed = None if self._is_envpool else seeds[0] % 2**30
-            self._copy_observation(self._env.reset(seed=seed)[0], self._latest)
+            self._copy_observation(self.env.reset(seed=seed)[0], self._latest)
             self._ended[:] = False
         elif self._mode is AutoresetMode.DISABLED:
             self._restart(asked)
@@ -110,7 +114,7 @@ class BatchedVectorEnv(VectorEnv):
         return np.flatnonzero(asked).tolist()
 
     def _restart(self, mask: np.ndarray) -> None:
-        observation, info = self._env.reset(options={"reset_mask": mask})
+        observation, info = self.env.reset(options={"reset_mask": mask})
         rows = self.spec.spaces.empty_observation(int(mask.sum()) if self._is_envpool else len(self))
         self._copy_observation(observation, rows)
         for name, part in rows.items():
@@ -122,29 +126,20 @@ class BatchedVectorEnv(VectorEnv):
         if self._mode is AutoresetMode.DISABLED and self._ended.any():
             self._restart(self._ended.copy())
         self._actions[which] = actions
-        sent = inside(self._env.single_action_space, self._actions)
-        if self._like is not None:
-            import torch
-
-            sent = torch.as_tensor(sent, device=self._like.device)  # type: ignore[assignment]
-        observation, *results, info = self._env.step(sent)
-        if is_taken_over(info := by_name(info)):
-            raise RunError(f"{self.names[0]} reports a takeover, but takeovers are not supported in batched envs.")
+        observation, *results, info = self.env.step(self._as_given(inside(self.env.single_action_space, self._actions)))
         reward, terminated, truncated = (as_numpy(result).reshape(len(self)) for result in results)
         ended = np.logical_or(terminated, truncated)
+        success, logged = self.read_info(info := by_name(info), ended)
         self._copy_observation(observation, self._latest)
         before = self.rows(ended)
         for name, part in self._latest.items():
             self.observation[name][which] = part[which]
         for name in self._large_parts():
             self._require_resolution(0, name, named_parts(observation)[name])
-        success, logged = self._success(info), self._logged(info)
         if self._mode is AutoresetMode.SAME_STEP and ended.any():
             self._take_finals(info, ended)
-            self._require_true_finals(before, ended)
-            success = np.where(ended, self._success(info.get("final_info", {})), success)
-            final, absent = self._logged(info.get("final_info", {})), np.full(len(self), np.nan)
-            logged = {key: np.where(ended, final.get(key, absent), logged.get(key, absent)) for key in logged | final}
+            firsts = {name: part[ended] for name, part in self._latest.items()}
+            self.require_true_finals(before, self.rows(ended), firsts)
         self._restarted = ended if self._mode is AutoresetMode.SAME_STEP else self._ended
         self._ended = ended
         flags = terminated[which] != 0, truncated[which] != 0
@@ -157,11 +152,24 @@ class BatchedVectorEnv(VectorEnv):
             {key: values[which] for key, values in logged.items()},
         )
 
+    def read_info(self, info: Any, ended: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """Return each env's success and its logged numbers, from the `info` of a step in which some have `ended`."""
+        if is_taken_over(info):
+            raise RunError(f"{self.names[0]} reports a takeover, but takeovers are not supported in batched envs.")
+        success, logged = self._success(info), self._logged(info)
+        if self._mode is AutoresetMode.SAME_STEP and ended.any():
+            success = np.where(ended, self._success(info.get("final_info", {})), success)
+            final, absent = self._logged(info.get("final_info", {})), np.full(len(self), np.nan)
+            logged = {key: np.where(ended, final.get(key, absent), logged.get(key, absent)) for key in logged | final}
+        return success, logged
+
+    def lacks_finals(self) -> RunError:
+        return RunError(f"{self.names[0]} resets in the same step, but its info has no final_obs to learn from.")
+
     def _take_finals(self, info: Mapping[str, Any], ended: np.ndarray) -> None:
-        finals = info.get("final_obs", info.get("final_observation"))
-        if finals is None:
-            raise RunError(f"{self.names[0]} resets in the same step, but its info has no final_obs to learn from.")
-        if isinstance(finals, list) or (isinstance(finals, np.ndarray) and finals.dtype == object):
+        if (finals := final_observations(info)) is None:
+            raise self.lacks_finals()
+        if is_one_for_each_env(finals):
             for n in np.flatnonzero(ended):
                 self._copy_observation(finals[n], self.rows((n, ...)))
             return
@@ -170,13 +178,13 @@ class BatchedVectorEnv(VectorEnv):
         for name, part in rows.items():
             self.observation[name][ended] = part[ended]
 
-    def _require_true_finals(self, before: Observation, ended: np.ndarray) -> None:
+    def require_true_finals(self, before: Observation, finals: Observation, firsts: Observation) -> None:
         """Refuse a simulator that overwrites its final observations with the next episode's first observation.
 
+        The arguments hold the observations before, at and after the end of the episodes that a step has ended.
         One episode may end where the next begins by chance, so the simulator is refused only if every episode does.
         """
-        finals = self.rows(ended)
-        is_start = all(np.array_equal(part, self._latest[name][ended]) for name, part in finals.items())
+        is_start = all(np.array_equal(part, firsts[name]) for name, part in finals.items())
         has_moved = not all(np.array_equal(part, before[name]) for name, part in finals.items())
         self._overwritten += has_moved if is_start else -np.inf
         if self._overwritten >= 5:
@@ -200,11 +208,11 @@ class BatchedVectorEnv(VectorEnv):
 
     def _copy_observation(self, observation: Any, destination: Observation) -> None:
         parts = {name: part for name, part in named_parts(observation).items() if name in destination}
-        self._like = next((part for part in parts.values() if hasattr(part, "cpu")), self._like)
+        self._device = next((part.device for part in parts.values() if torch.is_tensor(part)), self._device)
         try:
             copy_observation(parts, destination)
         except ValueError as error:
-            raise self._fault(0, str(error)) from None
+            raise self.fault(0, str(error)) from None
 
 
 def _refuse_settings(config: EnvConfig) -> None:

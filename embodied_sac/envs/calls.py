@@ -29,6 +29,6 @@ class EnvCall(NamedTuple):
         return None
 
     def _method_of(self, env: Any) -> Callable[..., Any]:
-        while not hasattr(env, self.method) and env is not env.unwrapped:
-            env = env.env
+        while not hasattr(env, self.method) and env is not getattr(env, "unwrapped", env):
+            env = getattr(env, "env", env.unwrapped)
         return getattr(env, self.method)

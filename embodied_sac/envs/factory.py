@@ -12,7 +12,7 @@ import gymnasium as gym
 from gymnasium.vector import SyncVectorEnv
 
 from embodied_sac.config.schema import EnvConfig
-from embodied_sac.envs.batched import BatchedVectorEnv, make_batched
+from embodied_sac.envs.batched import BatchedVectorEnv
 from embodied_sac.envs.goal_checks import CheckedGoals
 from embodied_sac.envs.layers import (
     has_only_known_code,
@@ -27,6 +27,7 @@ from embodied_sac.envs.making import EnvMaker, MakeEnv, dressed, require_seeded_
 from embodied_sac.envs.robot_lock import RobotLock
 from embodied_sac.envs.spec import describe, require_one_instance
 from embodied_sac.envs.subprocesses import SubprocessVectorEnv
+from embodied_sac.envs.suites import make_batched
 from embodied_sac.envs.vector_env import LocalVectorEnv, VectorEnv
 from embodied_sac.errors import require
 from embodied_sac.system.fingerprints import fingerprint
@@ -102,7 +103,7 @@ class VectorEnvFactory:
         config, spec = self._config, self._maker.spec
         if config.simulator != "auto":
             return config.simulator
-        return config.batched in ("envpool", "maniskill") or bool(spec and is_known_id(spec))
+        return config.batched not in (None, "gymnasium") or bool(spec and is_known_id(spec))
 
     def _make_first_env(self, stack: ExitStack, make: Callable[[], Any]) -> tuple[Any, bool]:
         """Make the first env, and return it with whether it is a simulator. A robot's locks are put on `stack`."""

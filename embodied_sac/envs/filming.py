@@ -9,11 +9,14 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.vector import SyncVectorEnv
 from PIL import Image
 
+from embodied_sac.envs.batched import BatchedVectorEnv
 from embodied_sac.envs.pixels import Cameras, choose_gl, simulation_of
 from embodied_sac.envs.vector_env import LocalVectorEnv, VectorEnv
 from embodied_sac.errors import InputError, in_a_line, require
+from embodied_sac.spaces import as_numpy
 from embodied_sac.system.files import replacing
 from embodied_sac.system.imports import from_extra
 
@@ -40,15 +43,19 @@ class Camera:
     """
 
     def __init__(self, vector_env: VectorEnv, action_repeat: int) -> None:
-        if not isinstance(vector_env, LocalVectorEnv):
-            raise InputError("A batched simulator cannot be filmed.")
-        env, self._cameras = vector_env.envs[0], None
+        assert isinstance(vector_env, LocalVectorEnv | BatchedVectorEnv)
+        env: Any = vector_env.envs[0] if isinstance(vector_env, LocalVectorEnv) else vector_env.env
+        if isinstance(env.unwrapped, SyncVectorEnv):
+            env = env.unwrapped.envs[0]
+        self._cameras, is_batch = None, isinstance(env, gym.vector.VectorEnv)
         images = [name for name, part in vector_env.spec.spaces.observation.items() if part.is_image]
-        if simulation_of(env):
+        if not is_batch and simulation_of(env):
             self._cameras = cameras = Cameras(env, SIZE, ())
             self._render: Callable[[], Any] = lambda: cameras.render()[0]
         elif "rgb_array" in env.metadata.get("render_modes", ()):
-            env.unwrapped.render_mode, self._render = "rgb_array", env.render
+            if env.unwrapped.render_mode != "rgb_array":
+                env.unwrapped.render_mode = "rgb_array"
+            self._render = (lambda: as_numpy(env.render()[0])) if is_batch else env.render
         else:
             require(images, "The env cannot be filmed: it has no render mode rgb_array, and observes no image.")
             self._render = lambda: vector_env.spec.spaces.observation[images[0]].picture(

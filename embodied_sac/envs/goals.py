@@ -7,13 +7,19 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.vector import SyncVectorEnv, VectorEnv, VectorWrapper
 
 from embodied_sac.envs.layers import class_name, package, wrappers
 from embodied_sac.envs.reward_flow import passes_reward_on
 from embodied_sac.errors import InputError, in_a_line, require
+from embodied_sac.spaces import as_numpy
 from embodied_sac.system.imports import instructions
 
 HINDSIGHT = "algorithm.hindsight.ratio"
+EMPTY_INFO = (
+    f"{HINDSIGHT} needs compute_reward(achieved_goal, desired_goal, info) to work with an empty info, and likewise "
+    "compute_terminated if there is one"
+)
 TOLERANCE: dict[str, Any] = {"rtol": 1e-4, "atol": 1e-5}
 ROWS_COMPARED_FIRST = 4000
 
@@ -52,10 +58,7 @@ class GoalRewards:
             reward = self.unwrapped(achieved, desired)
             terminated = self._terminated(achieved, desired) > 0 if self._terminated else np.zeros(len(reward), bool)
         except Exception as error:
-            raise InputError(
-                f"{HINDSIGHT} needs compute_reward(achieved_goal, desired_goal, info) to work with an empty info, and "
-                f"likewise compute_terminated if there is one: {in_a_line(error)}"
-            ) from error
+            raise InputError(f"{EMPTY_INFO}: {in_a_line(error)}") from error
         if not self._reward_wrappers:
             return reward, terminated
         distinct, places = np.unique(reward, return_inverse=True)
@@ -75,6 +78,35 @@ class GoalRewards:
     @property
     def wrapper_names(self) -> str:
         return " and ".join(map(class_name, self._reward_wrappers))
+
+
+class BatchGoalRewards:
+    """This class computes a batched simulator's rewards for other goals, with its own methods or its first env's."""
+
+    @staticmethod
+    def can_judge(env: VectorEnv) -> bool:
+        """A vector wrapper may change rewards in ways that cannot be followed, so the batch must have none."""
+        if isinstance(env, SyncVectorEnv):
+            return env.envs[0].has_wrapper_attr("compute_reward")
+        return not isinstance(env, VectorWrapper) and hasattr(env, "compute_reward")
+
+    def __init__(self, env: Any, as_given: Callable[[np.ndarray], Any]) -> None:
+        self._env, self._as_given = env, as_given
+        self._of_first_env = GoalRewards(env.envs[0]) if isinstance(env, SyncVectorEnv) else None
+
+    def __call__(self, achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if self._of_first_env:
+            return self._of_first_env(achieved, desired)
+
+        def answer(method: Callable[..., Any]) -> np.ndarray:
+            goals = (self._as_given(goal.copy()) for goal in (achieved, desired))
+            return np.broadcast_to(as_numpy(method(*goals, {})).astype(float).squeeze(), len(achieved))
+
+        try:
+            terminated = answer(getattr(self._env, "compute_terminated", lambda *_: False)) > 0
+            return answer(self._env.compute_reward), terminated
+        except Exception as error:
+            raise InputError(f"{EMPTY_INFO}, for any number of goals at once: {in_a_line(error)}") from error
 
 
 class RowByRow:

@@ -11,6 +11,7 @@ import numpy as np
 from embodied_sac.spaces import as_numpy
 
 SUCCESS_KEYS = ("is_success", "success", "succeed")
+FINAL_KEYS = ("final_obs", "final_observation")
 TAKEOVER = "intervene_action"
 """HIL-SERL and RLinf give this key only at steps where a person acted, unless they also give a flag."""
 FLAG_KEYS = ("is_intervention", "intervene_flag")
@@ -24,6 +25,16 @@ def by_name(info: Any) -> Any:
         if type(key) is not str:
             return {key.value if isinstance(key, Enum) else key: value for key, value in info.items()}
     return info or {}
+
+
+def final_observations(info: Mapping[str, Any]) -> Any:
+    """Return what a batch that resets in the same step had observed before its resets, or None."""
+    return next((info[key] for key in FINAL_KEYS if key in info), None)
+
+
+def is_one_for_each_env(finals: Any) -> bool:
+    """Tell whether final observations come as a sequence with an item for each env, instead of as one batch."""
+    return isinstance(finals, list) or (isinstance(finals, np.ndarray) and finals.dtype == object)
 
 
 def success_key(info: Mapping[str, Any]) -> str | None:

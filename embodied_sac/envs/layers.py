@@ -126,7 +126,10 @@ def _class_names(layer: Any) -> list[str]:
 def _entry_points(spec: gym.envs.registration.EnvSpec | None) -> list[str]:
     if spec is None:
         return ["an env without a spec"]
-    points: list[Any] = [*(wrapper.entry_point for wrapper in spec.additional_wrappers), spec.entry_point]
+    points: list[Any] = [
+        *(wrapper.entry_point for wrapper in spec.additional_wrappers),
+        spec.entry_point or spec.vector_entry_point,
+    ]
     names = [
         point.replace(":", ".") if isinstance(point, str) else f"{getattr(point, '__module__', '')}.{point!r}"
         for point in points

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from embodied_sac.envs.info import FINAL_KEYS
 from embodied_sac.spaces import as_numpy
 
 
@@ -52,7 +53,7 @@ class InfoReader:
     def _wanted(self, info: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any, Any]]:
         for name, value in info.items():
             key = f"{prefix}{name}"
-            if name in ("final_info", "final_obs") or (str(name).startswith("_") and name[1:] in info):
+            if name in ("final_info", *FINAL_KEYS) or (str(name).startswith("_") and name[1:] in info):
                 continue
             if isinstance(value, Mapping):
                 yield from self._wanted(value, f"{key}/")

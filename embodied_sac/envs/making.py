@@ -45,7 +45,7 @@ class EnvMaker:
             from_extra("mani_skill.envs", "maniskill", "env.batched=maniskill")
         # The maker carries the Gymnasium spec, because another process does not know an id that the user's script has
         # registered.
-        self.spec = None if make_env or config.batched == "envpool" else find_spec(config)
+        self.spec = None if make_env or config.batched in ("envpool", "mjlab", "isaaclab") else find_spec(config)
         self._variables = variables.digest(config)
         self._is_prepared, self._made = True, weakref.WeakValueDictionary[int, Any]()
 

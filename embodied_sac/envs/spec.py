@@ -27,6 +27,8 @@ class EnvSpec:
     batched: bool = False
     has_reset_step: bool = False
     """An env uses up one step of the batch on its reset, so the other envs run ahead of it."""
+    device: str | None = None
+    """The envs are one batch of torch tensors on this device, which resets its envs within their last step."""
     processes: int = 0
     """The envs step in this many subprocesses."""
 

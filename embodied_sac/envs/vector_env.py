@@ -23,6 +23,7 @@ from embodied_sac.spaces import Observation, as_numpy, copy_observation, parts_f
 RESET = ("observation", "info")
 STEP = ("observation", "reward", "terminated", "truncated", "info")
 LARGEST = 3e38
+NOT_A_NUMBER = ", and one finite number is needed"
 
 
 class StepResult(NamedTuple):
@@ -74,7 +75,7 @@ class VectorEnv(ABC):
         self._require_sound_observations(which)
         if not (is_finite := np.abs(outcome.reward) < LARGEST).all():
             row = is_finite.argmin()
-            raise self._fault(which[row], f"the reward {outcome.reward[row]}", ", and one finite number is needed")
+            raise self.fault(which[row], f"the reward {outcome.reward[row]}", NOT_A_NUMBER)
         if self.info_reader and (outcome.terminated | outcome.truncated).any():
             self.info_reader.warn_of_unmatched_patterns()
         return outcome
@@ -84,6 +85,12 @@ class VectorEnv(ABC):
 
     def close(self) -> None:
         self.resources.close()
+
+    def fault(self, n: int, what: str, why: str = "", step: int | None = None) -> RunError:
+        """Return the error for something that env `n` has returned, by default at its latest step."""
+        step = int(self.steps[n]) if step is None else step
+        when = f"at step {step} of its episode" if step else "at its reset"
+        return RunError(f"{self.names[n]} returned {what} {when}{why}.")
 
     @abstractmethod
     def compute_reward(self, achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray]: ...
@@ -104,7 +111,7 @@ class VectorEnv(ABC):
 
     def _require_sound_observations(self, which: Any) -> None:
         if flaw := self.spec.spaces.flaw(self.rows(which)):
-            raise self._fault(which[flaw[0]], flaw[1])
+            raise self.fault(which[flaw[0]], flaw[1])
 
     def _large_parts(self) -> list[str]:
         """Name the parts whose latest values are large enough that float32 may lose their changes."""
@@ -119,10 +126,6 @@ class VectorEnv(ABC):
         before, self._previous[n, name] = self._previous.get((n, name)), as_numpy(given).copy()
         if before is not None and (flaw := self._resolution.flaw(name, before, self._previous[n, name])):
             raise InputError(f"{self.names[n]} returns {flaw}.")
-
-    def _fault(self, n: int, what: str, why: str = "") -> RunError:
-        when = f"at step {self.steps[n]} of its episode" if self.steps[n] else "at its reset"
-        return RunError(f"{self.names[n]} returned {what} {when}{why}.")
 
 
 class LocalVectorEnv(VectorEnv):
@@ -189,29 +192,29 @@ class LocalVectorEnv(VectorEnv):
         try:
             copy_observation(result[0], self._rows[n])
         except ValueError as error:
-            raise self._fault(n, str(error)) from None
+            raise self.fault(n, str(error)) from None
         return result
 
     def _executed(self, n: int, value: Any) -> np.ndarray:
         spaces = self.spec.spaces
         if value is None:
-            raise self._fault(n, "a takeover", f", but not the person's action, as {TAKEOVER} or teleop_action")
+            raise self.fault(n, "a takeover", f", but not the person's action, as {TAKEOVER} or teleop_action")
         if rescaling := _outer_action_wrapper(self.envs[n]):
             why = f", in the units that it has inside {rescaling}. Put that wrapper inside the one that takes over"
-            raise self._fault(n, "a person's action", why)
+            raise self.fault(n, "a person's action", why)
         with suppress(TypeError, ValueError):
             action = as_numpy(value).astype(np.float32).reshape(1, *spaces.action_shape)
             is_whole = not spaces.discrete or action == action.round()
             if np.isfinite(action).all() and is_whole and not spaces.outside_bounds(action).any():
                 return action[0]
-        raise self._fault(n, f"the {TAKEOVER} {value}", f", which is not one of its actions ({spaces})")
+        raise self.fault(n, f"the {TAKEOVER} {value}", f", which is not one of its actions ({spaces})")
 
     def _number(self, n: int, value: Any, field: str) -> float:
         if type(value) in (float, bool, np.float64):
             return value
         with suppress(TypeError, ValueError):
             return float(as_numpy(value).item())
-        raise self._fault(n, f"{field} {value}", ", and one finite number is needed")
+        raise self.fault(n, f"{field} {value}", NOT_A_NUMBER)
 
 
 def as_success(values: np.ndarray) -> np.ndarray:

@@ -37,7 +37,7 @@ PANELS = {
     "policy age, updates": ("train/policy_age",),
 }
 WITHOUT_PANEL = re.compile(
-    r"updates|time/.*|(train|eval)/(length|return_std|success_once|unassisted_success|q|value|episodes|fitness_std"
+    r"updates|time/.*|(train|eval)/(length|return_std|success_once|unassisted_success|q|value|(ended_)?episodes|fitness_std"
     r"|(\w+_)?(lr|grad_norm))"
 )
 """Metrics that match appear only in the CSV file, unless `PANELS` lists them. Any other metric that `PANELS` lacks,

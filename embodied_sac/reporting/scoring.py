@@ -77,7 +77,7 @@ def evaluate(
     with ExitStack() as stack:
         # The number of training envs does not matter here. A possible robot is opened only once, in this process.
         is_alone = video or config.env.num_envs == 1 or config.env.simulator == "auto"
-        factory = VectorEnvFactory(replace(config.env, num_envs=1, processes=0) if is_alone else config.env, make_env)
+        factory = VectorEnvFactory(config.env.for_one_instance() if is_alone else config.env, make_env)
         vector_env = stack.enter_context(closing(open_evaluation_envs(factory, config, bool(config.env.batched))))
         actor.spaces.require_same(vector_env.spec.spaces, "the run", "the env")
         watch: Callable[[np.ndarray], None] | None = None

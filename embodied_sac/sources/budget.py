@@ -12,6 +12,16 @@ from embodied_sac.system.files import readable_size
 
 DISK_SHARE = 0.85
 """The settings that an error message suggests fill this fraction of the available disk space."""
+WINDOWS_ON_DISK = 4
+
+
+def disk_limit(config: Config, spaces: Spaces) -> int | None:
+    """Return `max_disk_bytes` as a number. `auto` is a few windows for a run with many envs, and otherwise no limit."""
+    assert config.replay is not None
+    if (replay := config.replay.replay_buffer).max_disk_bytes != "auto":
+        return replay.max_disk_bytes
+    is_limited = config.env.has_many_envs and replay.auto_save and replay.sample_window_size
+    return WINDOWS_ON_DISK * replay.sample_window_size * _trajectory_bytes(config, spaces) if is_limited else None
 
 
 def require_room(config: Config, spaces: Spaces) -> None:
@@ -28,7 +38,7 @@ def require_room(config: Config, spaces: Spaces) -> None:
         f"{replay.cache_size:,} and cache_bytes {replay.cache_bytes:,}.",
     )
     require(
-        replay.max_disk_bytes is None or size <= replay.max_disk_bytes,
+        size <= (disk_limit(config, spaces) or math.inf),
         f"{key}.max_disk_bytes is {replay.max_disk_bytes}, but {needs}. Raise it, or lower sample_window_size.",
     )
 
@@ -41,7 +51,7 @@ def require_disk(config: Config, spaces: Spaces, stored_rounds: int) -> None:
     free = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
     used = sum(path.stat().st_size for path in folder.glob("buffer/*.h5"))
     needed = (_rounds(config) - stored_rounds) * each
-    if min(needed, (replay.max_disk_bytes or math.inf) - used) <= free:
+    if min(needed, (disk_limit(config, spaces) or math.inf) - used) <= free:
         return
     limit = float(f"{DISK_SHARE * (free + used):.2g}")
     window = min(replay.sample_window_size or math.inf, max(1, int(DISK_SHARE * limit / each)))
@@ -59,10 +69,10 @@ def rounds_within_limit(config: Config, spaces: Spaces) -> tuple[float, float]:
 
     Data that the older checkpoint needs is never deleted: its replay window, and up to two checkpoint intervals more.
     """
-    if not (config.replay and (limit := (replay := config.replay.replay_buffer).max_disk_bytes)):
+    if not (config.replay and (limit := disk_limit(config, spaces))):
         return math.inf, math.inf
     fitting = limit / _trajectory_bytes(config, spaces)
-    return fitting, max((fitting - replay.sample_window_size) / 4, fitting / 32)
+    return fitting, max((fitting - config.replay.replay_buffer.sample_window_size) / 4, fitting / 32)
 
 
 def describe(config: Config, spaces: Spaces) -> list[str]:
@@ -81,7 +91,7 @@ def describe(config: Config, spaces: Spaces) -> list[str]:
 
     cached = min(replay.cache_size, replay.sample_window_size or replay.cache_size, replay.cache_bytes // each)
     on_disk = amount(_rounds(config))
-    limit = f", limited to {readable_size(replay.max_disk_bytes)}" if replay.max_disk_bytes else ""
+    limit = f", limited to {readable_size(most)}" if (most := disk_limit(config, spaces)) else ""
     return [
         f"round    {env.num_envs} envs x {env.rollout_steps} steps, then {algorithm.update_epoch} updates: "
         f"{algorithm.update_epoch / env.round_transitions:.3g} updates per transition"

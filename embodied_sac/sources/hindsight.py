@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from embodied_sac.config.schema import Config
-from embodied_sac.envs.goals import HINDSIGHT
+from embodied_sac.envs.goals import HINDSIGHT, TOLERANCE
 from embodied_sac.envs.spec import EnvSpec
 from embodied_sac.errors import InputError, require
 from embodied_sac.replay.sampling import Hindsight
@@ -20,8 +20,10 @@ def hindsight_for(config: Config, spec: EnvSpec, compute_reward: Callable[..., A
     parts = spec.spaces.observation
     require(
         {ACHIEVED, DESIRED} <= parts.keys() and spec.has_goals,
-        f"{HINDSIGHT} is {settings.ratio}, which needs an env that is not batched, has compute_reward, and observes "
-        f"{ACHIEVED} and {DESIRED}. This one has: {spec.spaces}",
+        f"{HINDSIGHT} is {settings.ratio}, which needs an env that has compute_reward, and observes {ACHIEVED} "
+        f"and {DESIRED}. This one has: {spec.spaces}"
+        + "\nA batch must also be without vector wrappers, and in this process."
+        * spec.batched,
     )
     images = [name for name, part in parts.items() if part.is_image and name not in (ACHIEVED, DESIRED)]
     require(
@@ -38,6 +40,28 @@ def hindsight_for(config: Config, spec: EnvSpec, compute_reward: Callable[..., A
     nowhere = spec.spaces.empty_observation(1)
     judge(nowhere[ACHIEVED], nowhere[DESIRED])
     return Hindsight(settings.ratio, judge, keeps_penalties=True, action_repeat=config.env.action_repeat)
+
+
+def require_goal_rewards(hindsight: Hindsight, trajectory: Trajectory) -> None:
+    """Refuse a batched simulator whose rewards are not those of its `compute_reward`.
+
+    A single env is followed step by step, and may add penalties of its own. In a batch, those could not be told from
+    amounts that depend on the goal.
+    """
+    before, after = trajectory.observation, trajectory.next_observation
+    # An env that switches goals during a step shows the new goal, but gives the reward for the earlier one.
+    keeps_goal = (before[DESIRED] == after[DESIRED]).reshape(*trajectory.reward.shape, -1).all(-1)
+    if not keeps_goal.any():
+        return
+    given = trajectory.reward[keeps_goal]
+    computed, _ = hindsight.judge(after[ACHIEVED][keeps_goal], after[DESIRED][keeps_goal])
+    # Rounding to float32 may carry a goal that was only just reached across the threshold.
+    if len(wrong := np.flatnonzero(~np.isclose(given, computed, **TOLERANCE))) > 1 + len(given) // 1000:
+        raise InputError(
+            f"{HINDSIGHT} needs the rewards of a batched simulator to come from compute_reward alone, but that gives "
+            f"{computed[wrong[0]]:g} where a step gave {given[wrong[0]]:g}. Move all of the reward into "
+            "compute_reward, or set the ratio to 0."
+        )
 
 
 class GoalCopies:

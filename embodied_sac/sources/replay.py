@@ -13,7 +13,7 @@ from embodied_sac.collection.restoring import ADVICE, StepsToReplay, describe_mi
 from embodied_sac.replay.sampling import Hindsight
 from embodied_sac.sources.batches import ReplayBatches
 from embodied_sac.sources.budget import rounds_within_limit
-from embodied_sac.sources.hindsight import GoalCopies
+from embodied_sac.sources.hindsight import GoalCopies, require_goal_rewards
 from embodied_sac.sources.source import Source, SourceContext
 from embodied_sac.sources.state import SourceState
 from embodied_sac.sources.stored_data import StoredData
@@ -28,6 +28,7 @@ class ReplaySource(Source):
         self._settings, self._buffer, self._loaded = algorithm.replay_buffer, data.buffer, range(*record.loaded)
         self._learning_starts = algorithm.learning_starts - record.loaded_steps
         self._batches = ReplayBatches(context.learner, data, hindsight)
+        self._hindsight = hindsight
         self._goal_copies = GoalCopies(self.spec.spaces) if hindsight else None
         self._fitting_rounds, self.rounds_between_checkpoints = rounds_within_limit(self.config, self.spec.spaces)
         # The buffer holds neither the policy's carry nor `info`. They come back only if the envs take the steps again.
@@ -62,6 +63,8 @@ class ReplaySource(Source):
     def feed(self, now: SourceState, state: TrainState, result: RolloutResult) -> tuple[TrainState, Iterable[Any]]:
         if self._goal_copies:
             self._goal_copies.check(result.trajectory)
+        if self._hindsight and self.spec.batched:
+            require_goal_rewards(self._hindsight, result.trajectory)
         state, stored = self._batches.observe(state, result.trajectory), now.trajectories + 1
         transitions = now.env_steps // self.config.env.action_repeat + result.trajectory.reward.size
         has_no_updates = (

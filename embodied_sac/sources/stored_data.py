@@ -10,6 +10,7 @@ from embodied_sac.replay.buffer import TrajectoryReplayBuffer
 from embodied_sac.replay.maintenance import require_fitting
 from embodied_sac.replay.store import Survey, adopt, damage_report, find_buffer, is_buffer, is_run, missing, survey
 from embodied_sac.runs.folder import Record, RunFolder
+from embodied_sac.sources.budget import disk_limit
 from embodied_sac.sources.state import SourceState
 from embodied_sac.spaces import Spaces
 
@@ -63,15 +64,15 @@ class StoredData:
         config, record = self._config, self._record
         if not config.replay:
             return TrajectoryReplayBuffer(self._folder.buffer, auto_save=False)
-        replay = config.replay.replay_buffer
+        replay, spaces = config.replay.replay_buffer, Spaces.from_plain(record.spaces)
         buffer = TrajectoryReplayBuffer(
             self._folder.buffer,
             replay.sample_window_size,
             replay.cache_size if replay.enable_cache else 0,
             cache_bytes=replay.cache_bytes,
             auto_save=replay.auto_save,
-            max_disk_bytes=replay.max_disk_bytes,
-            spaces=Spaces.from_plain(record.spaces),
+            max_disk_bytes=disk_limit(config, spaces),
+            spaces=spaces,
         )
         buffer.read_only, buffer.retain_from = False, 0
         if record.keeps_takeovers is not None:

@@ -1,11 +1,15 @@
 """Moving tensors between the host and a device, and keeping a device's arithmetic repeatable."""
 
+import random
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from copy import deepcopy
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 
@@ -18,6 +22,31 @@ def moved(tensor: Tensor, device: str | torch.device) -> Tensor:
 
 def to_device(tree: Any, device: str | torch.device) -> Any:
     return pytree.tree_map_only(Tensor, lambda tensor: moved(tensor, device), tree)
+
+
+def copied_to[T](value: T, device: torch.device) -> T:
+    """Return a deep copy of any object, in which the tensors that were on the host are on `device`."""
+
+    class Moving(TorchFunctionMode):
+        def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            if function is Tensor.__deepcopy__ and args[0].is_cpu:
+                return args[0].to(device)
+            return function(*args, **kwargs or {})
+
+    with Moving():
+        return deepcopy(value)
+
+
+def simulator_device(device: str) -> str:
+    """Spell out a `device` key for a simulator, which may need the number of its GPU."""
+    if device == "auto":
+        return "cuda:0" if torch.cuda.is_available() else "cpu"
+    return "cuda:0" if device == "cuda" else device
+
+
+def where_rows(mask: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
+    """Take the rows of `chosen` where `mask` `[N]` is true. Indexing by the mask would wait for the device."""
+    return torch.where(mask.reshape(-1, *[1] * (other.ndim - 1)), chosen, other)
 
 
 @contextmanager
@@ -53,3 +82,15 @@ def one_thread() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextmanager
+def keeping_generators() -> Iterator[None]:
+    """Put the global generators of Python, NumPy and torch back as they were, after the `with` block."""
+    of_python, of_numpy = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)):
+            yield
+    finally:
+        random.setstate(of_python)
+        np.random.set_state(of_numpy)

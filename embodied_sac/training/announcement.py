@@ -5,22 +5,24 @@ from typing import Any
 from embodied_sac.agents.agent import Agent
 from embodied_sac.collection.easing import EaseIn, describe_commands
 from embodied_sac.config.schema import Config
-from embodied_sac.envs.spec import DECLARE
+from embodied_sac.envs.spec import DECLARE, EnvSpec
 from embodied_sac.runs.folder import Record
 from embodied_sac.sources import budget
 from embodied_sac.spaces import Spaces
 
 
 def describe_run(
-    config: Config, record: Record, agent: Agent[Any, Any], processes: int, why_compiled: str, demonstrated: int
+    config: Config, record: Record, agent: Agent[Any, Any], spec: EnvSpec, why_compiled: str, demonstrated: int
 ) -> list[str]:
     """Return the lines that describe a run. `demonstrated` is the number of transitions in its demonstrations."""
     chosen, spaces = record.chosen, agent.setup.spaces
+    acts_on_device = bool(spec.device) and not config.whole_episodes
     how = "compiled" if chosen["compile"] else "eager"
     lines = [
         f"run      {config.run_dir}",
         f"env      {config.env.id or 'from make_env'}: {spaces}",
-        *[f"         the envs step in {processes} subprocesses (env.processes)"] * (processes > 1),
+        *[f"         the envs step in {spec.processes} subprocesses (env.processes)"] * (spec.processes > 1),
+        *[f"         the envs are tensors on {spec.device}, and the policy acts there"] * acts_on_device,
         *_describe_readers(agent),
         *budget.describe(config, spaces),
         f"update   {how} ({why_compiled}), {chosen['device']}, {chosen['precision']}, {chosen['threads']} threads",

@@ -38,7 +38,7 @@ def assemble(
     start = _starting_point(request, past.saved, learner, source)
 
     demonstrated = run.data.demos.num_transitions if run.data.demos else 0
-    lines = describe_run(config, record, learner.agent, pool.spec.processes, parts.why_compiled, demonstrated)
+    lines = describe_run(config, record, learner.agent, pool.spec, parts.why_compiled, demonstrated)
     if not pool.spec.simulator:
         lines += describe_robot(config, record, learner.spaces, parts.ease_in, start.env_steps)
     display.say("\n".join(lines))

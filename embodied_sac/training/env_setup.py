@@ -52,7 +52,7 @@ def open_envs(
             stop.check()
             raise
 
-    if not (spec.simulator and runner.eval_episodes):
+    if config.env.eval_in_place or not (spec.simulator and runner.eval_episodes):
         is_evaluated = config.env.eval_in_place and runner.eval_episodes
         require(not runner.video, "runner.video films evaluations on a simulator's own envs, and this run has none.")
         require(

@@ -1,6 +1,7 @@
 """A trained policy with its critics, and loading one from a run's folder."""
 
 import warnings
+from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any, Literal
 
@@ -108,6 +109,8 @@ class Policy:
     def _rows(self, observation: Any, spaces: Spaces) -> tuple[Observation, int, bool]:
         """Return the parts in `spaces` as a batch, the size of that batch, and whether they were given as one."""
         name, part = next(iter(spaces.observation.items()))
+        if len(spaces.observation) == 1 and not isinstance(observation, Mapping | tuple):
+            observation = {name: observation}
         shape = np.shape(parts_for(observation, spaces.observation).get(name, ()))
         is_batch = len(shape) == len(part.shape) + 1
         rows = spaces.empty_observation(size := shape[0] if is_batch else 1)

@@ -42,7 +42,7 @@ def record(
     )
     folder.require_robot_free()
     env = replace(config.env, log_info=())
-    env = env if make_env else replace(env, num_envs=1, processes=0)
+    env = env if make_env else env.for_one_instance()
     with (
         new_buffer(destination, actor.spaces, []) as buffer,
         closing(VectorEnvFactory(env, make_env).open(1, reset_seed(config.seed, Stream.RECORDING))) as vector_env,

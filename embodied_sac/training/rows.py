@@ -1,5 +1,7 @@
 """The rows that a run logs."""
 
+from collections.abc import Sequence
+from statistics import fmean
 from typing import Any
 
 from embodied_sac.collection.episodes import EndedEpisode
@@ -23,7 +25,19 @@ def episode_scores(episode: EndedEpisode, config: Config, shows_takeovers: bool)
     return scores
 
 
-def episode_row(steps_before: int, episode: EndedEpisode, config: Config, shows_takeovers: bool) -> Row:
+def episode_rows(
+    steps_before: int, episodes: Sequence[EndedEpisode], config: Config, shows_takeovers: bool
+) -> list[Row]:
+    """Return a row for each episode of a round. With many envs, return one row with their means and their number."""
+    rows = [_episode_row(steps_before, episode, config, shows_takeovers) for episode in episodes]
+    if not (rows and config.env.has_many_envs):
+        return rows
+    names = dict.fromkeys(name for row in rows for name in row)
+    means = {name: fmean([row[name] for row in rows if name in row]) for name in names}
+    return [means | {"env_steps": rows[-1]["env_steps"], "train/ended_episodes": len(rows)}]
+
+
+def _episode_row(steps_before: int, episode: EndedEpisode, config: Config, shows_takeovers: bool) -> Row:
     info = {f"info/{key}": mean for key, mean in episode.info.items()}
     scores = episode_scores(episode, config, shows_takeovers) | info
     return {"env_steps": steps_before + episode.offset * config.env.action_repeat} | _under("train", scores)

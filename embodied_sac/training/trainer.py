@@ -22,7 +22,7 @@ from embodied_sac.training.checkpoints import Checkpoint
 from embodied_sac.training.evaluations import Evaluations
 from embodied_sac.training.loggers import Logger
 from embodied_sac.training.metrics import MetricsFile
-from embodied_sac.training.rows import Row, episode_row, evaluation_row, update_row
+from embodied_sac.training.rows import Row, episode_rows, evaluation_row, update_row
 from embodied_sac.training.saving import Saver
 
 RECENT_EPISODES = 10
@@ -94,7 +94,7 @@ class Trainer:
     ) -> Checkpoint:
         """Count in a round's returns and its time. The rounds before the first update are not timed."""
         began, self._timed_until, is_timed = self._timed_until, time.monotonic(), now.learner.updates > 0
-        together = len(ended) if self.source.episodes_end_together else 1
+        together = max(1, len(ended)) if self.source.episodes_end_together or self.config.env.has_many_envs else 1
         recent = together * math.ceil(RECENT_EPISODES / together)
         return replace(
             now,
@@ -113,7 +113,7 @@ class Trainer:
         is_behind: bool,
     ) -> list[Row]:
         runner, shows_takeovers = self.config.runner, now.source.was_assisted or not self.source.spec.simulator
-        rows = [episode_row(before.env_steps, episode, self.config, shows_takeovers) for episode in ended]
+        rows = episode_rows(before.env_steps, ended, self.config, shows_takeovers)
         is_due = _passed(before, now, runner.log_interval or 1) or now.env_steps >= runner.total_steps or self._owes_row
         self._owes_row = is_due and is_behind
         has_learned = now.learner.updates > before.learner.updates

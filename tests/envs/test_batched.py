@@ -3,11 +3,12 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from PIL import Image
 
 import embodied_sac
 import toy_envs
 from embodied_sac import InputError, RunError
-from runs import metrics, stored, summary, train
+from runs import configured, finish, launch, metrics, sampled_batches, stored, summary, train
 
 
 class Succeeding(toy_envs.Counter):
@@ -93,3 +94,39 @@ def test_final_observations_that_were_overwritten_are_noticed():
 
     with pytest.raises(RunError, match="as every final one"):
         train("run", "env.simulator=true", "runner.eval_episodes=0", make_env=make_env)
+
+
+def test_the_quadruped_of_playground_is_exported_without_its_privileged_state():
+    train("run", "env=playground_go1", "env.log_info=[reward_tracking_*]", "env.max_episode_steps=8")
+    assert "train/info/reward_tracking_lin_vel" in metrics("run", "train/return")[0]
+    assert list(embodied_sac.load_policy("run").actor.inputs.observation) == ["state"]
+
+
+def test_the_arm_of_playground_has_the_time_limit_of_its_preset():
+    train("run", "env=playground_pick_cube", "runner.eval_max_steps=null")
+    assert (
+        metrics("run", "eval/return")[0]["eval/length"]
+        == configured("env=playground_pick_cube").env.hints.episode_steps
+    )
+
+
+@pytest.mark.parametrize("task", ["metaworld_reach", "metaworld_pick_place"])
+def test_a_preset_of_metaworld_shows_each_env_its_own_goal(task):
+    train("run", f"env={task}")
+    # Meta-World's observation ends with the goal.
+    assert len(np.unique(stored("run")["observation.state"][0, :, -3:], axis=0)) > 1
+
+
+@pytest.mark.parametrize("settings", [["env.batched=gymnasium"], ["env=envpool", "env.id=Hopper-v4"]])
+def test_a_batched_simulator_is_filmed(settings):
+    train("run", *settings, "env.num_envs=2")
+    assert finish(launch("eval", "run", "--video", "run.gif"))[0] == 0
+    assert Image.open("run.gif").n_frames > 1
+
+
+def test_hindsight_works_on_a_batch_of_gymnasiums(monkeypatch):
+    batches = sampled_batches(monkeypatch)
+    train("run", "env=fetch_reach", "env.batched=gymnasium", "env.num_envs=2")
+    after = batches[-1].next_observation
+    is_far = (after["achieved_goal"] - after["desired_goal"]).norm(dim=-1) > 0.05
+    assert torch.equal(batches[-1].reward != 0, is_far) and not is_far.all()

@@ -17,7 +17,12 @@ from runs import configured, finish, launch, metrics, small, stored, summary, to
 PRESETS = {path.stem for path in (Path(__file__).parents[2] / "conf/env").glob("*.yaml")}
 
 
-@pytest.mark.parametrize("task", sorted(PRESETS - {"gym", "envpool", "maniskill", "real_robot"}))
+BATCHED = ("envpool", "maniskill", "mjlab", "isaaclab", "playground", "metaworld", "torch")
+
+
+@pytest.mark.parametrize(
+    "task", sorted(task for task in PRESETS - {"gym", "real_robot"} if not task.startswith(BATCHED))
+)
 def test_every_task_preset_opens_a_simulator_that_repeats_itself(task):
     config = configured(f"env={task}").env
     assert task.removeprefix("dmc_").replace("_", "") in config.id.lower().replace("-", "")

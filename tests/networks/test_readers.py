@@ -7,10 +7,14 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
+import yaml
 
 import embodied_sac
 from embodied_sac import InputError
+from embodied_sac.agents import making
 from embodied_sac.agents.making import make_agent
+from embodied_sac.agents.sac.agent import Sac
+from embodied_sac.config.migrations import migrated
 from embodied_sac.networks.readers import Readers
 from embodied_sac.spaces import Part, Spaces
 from runs import configured, same_learner, slow, toy, train
@@ -151,3 +155,33 @@ def test_a_warm_start_is_refused_if_its_actor_read_other_parts():
     train("source", *SECRET, "model.actor_keys=[state]")
     with pytest.raises(InputError, match=r"the parts for the actor are \['state'\] there, \['camera', 'state'\] here"):
         train("run", *SECRET, "runner.init_from=source")
+
+
+class OwnInputs(Sac):
+    def make_actor(self, outputs, inputs=None, **options):
+        return super().make_actor(outputs, self.observation_size, **options)
+
+
+class NarrowCritics(Sac):
+    def make_critics(self, inputs, outputs=1, **options):
+        return super().make_critics(1, outputs, **options)
+
+
+@pytest.mark.parametrize(
+    ("kind", "keys", "message"),
+    [
+        (OwnInputs, "model.actor_keys=[a]", "does not make it with make_actor"),
+        (NarrowCritics, "model.critic_keys=[a]", "needs critics that are given the features"),
+    ],
+)
+def test_an_agent_whose_networks_cannot_leave_parts_out_is_refused(kind, keys, message, monkeypatch):
+    monkeypatch.setattr(making, "agent_type", lambda _: kind)
+    with pytest.raises(InputError, match=message):
+        make_agent(configured(keys), spaces("a", "b"))
+
+
+@pytest.mark.parametrize(("part", "keys"), [("state", "auto"), ("privileged_state", None)])
+def test_the_actor_of_a_released_run_goes_on_reading_every_part(part, keys):
+    plain = yaml.safe_load((Path(__file__).parents[1] / "released/0.1.0/td3/config.yaml").read_text())
+    plain["record"]["spaces"] = spaces("arm", part).to_plain()
+    assert migrated(plain, 1, "a test")["model"]["actor_keys"] == keys

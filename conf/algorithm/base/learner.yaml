@@ -15,7 +15,10 @@ hints:
   normalize_observations: false
   random_shift: 4
   num_envs: 1
+  gpu_envs: 32
   round_transitions: 32
+  min_rollout_steps: 1
+  scale: 1
   num_workers: 1
   policy_lag: 0
   steps_factor: 1
