@@ -16,7 +16,7 @@ hints:
   gpu_envs: 4096
   round_transitions: 2048
   min_rollout_steps: 32
-  # From 64 envs on, the rounds and the batches grow, and an epoch still has 32 batches.
+  # From 64 envs on, the rounds and the batches grow, and an epoch still has about 32 batches.
   scale: ${over:${env.num_envs},64}
   steps_factor: ${times:10,${.scale}}
   eval_factor: ${times:5,${.scale}}
