@@ -33,7 +33,10 @@ class Counters(gym.vector.VectorEnv):
         if self.flaw == "listed":
             final = [row if has_ended else None for row, has_ended in zip(final, ended, strict=True)]
         finals = {} if self.flaw == "no finals" else {"final_obs": final, "final_info": info}
-        info = {"success": torch.zeros_like(ended), "count": self.count}
+        if self.flaw == "no final_info":
+            del finals["final_info"]
+        else:
+            info = {"success": torch.zeros_like(ended), "count": self.count}
         return self.count[:, None], self.reward, ended & self.is_even, ended & ~self.is_even, info | finals
 
 

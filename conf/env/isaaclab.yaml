@@ -5,3 +5,4 @@ eval_in_place: true
 hints:
   # Each evaluation cuts the training episodes off, so several whole ones must fit between two evaluations.
   eval_interval: 100_000
+  eval_episodes: ${env.num_envs}

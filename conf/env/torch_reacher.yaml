@@ -2,8 +2,6 @@
 defaults: [gym, _self_]
 id: EmbodiedSAC/TorchReacher-v0
 batched: gymnasium
-kwargs:
-  device: ${device}
 num_envs: ${envs_for:${algorithm.hints.gpu_envs},${oc.select:collector.num_workers,1}}
 hints:
   episode_steps: 100

@@ -18,7 +18,7 @@ class Evaluator:
     """An evaluator owns the evaluation envs, and plays a policy on them each time it is called.
 
     No evaluation depends on an earlier one, because envs that may keep state across resets are recreated each time.
-    Envs from envpool are recreated too, since they can be seeded only when they are made.
+    So are those of envpool, which are seeded only when they are made, and of mjlab, whose curricula count all steps.
     """
 
     def __init__(
@@ -40,7 +40,7 @@ class Evaluator:
 
     @property
     def keeps_its_envs(self) -> bool:
-        return self._config.env.batched != "envpool" and (
+        return self._config.env.batched not in ("envpool", "mjlab") and (
             self.vector_env.spec.batched or self.vector_env.spec.resets_fully
         )
 

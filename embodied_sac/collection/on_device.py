@@ -30,8 +30,8 @@ class DeviceCollector:
         stride: int,
         on_policy: bool,
     ) -> None:
-        self._envs, self._size, self._spaces = DeviceEnvs(batch), len(batch), batch.spec.spaces
-        self._device, self._frames = self._envs.device, agent.setup.frames
+        self.envs, self._size, self._spaces = DeviceEnvs(batch), len(batch), batch.spec.spaces
+        self._device, self._frames = self.envs.device, agent.setup.frames
         self._agent = agent if self._device.type == "cpu" else copied_to(agent, self._device)
         self._seed_of, self._stride = seed_of, stride
         self._stores_stacks = on_policy and self._frames > 1
@@ -75,7 +75,7 @@ class DeviceCollector:
 
     def _begin(self) -> None:
         self._counts, self._lengths = self._counts + 1, np.zeros(self._size, int)
-        self._envs.reset(self._seed_of(0, int(self._counts[0])))
+        self.envs.reset(self._seed_of(0, int(self._counts[0])))
         self._stacks, self._carry, self._is_open = self._first_frames(), self._initial_carry, True
 
     @torch.no_grad()
@@ -90,7 +90,7 @@ class DeviceCollector:
 
     def _step(self, action: Tensor) -> tuple[DeviceStep, Tensors, Tensors]:
         """Step the envs, and return the step with the policy's frames before and after it."""
-        step, before = self._envs.step(action), self._stacks
+        step, before = self.envs.step(action), self._stacks
         ended, after, self._stacks = step.terminated | step.truncated, {}, self._first_frames()
         if self._frames > 1:
             newest = self._as_read(step.next_observation)
@@ -101,7 +101,7 @@ class DeviceCollector:
 
     def _first_frames(self) -> Tensors:
         """Return the frames that each env would have if its current observation began an episode."""
-        parts = self._as_read(self._envs.observation)
+        parts = self._as_read(self.envs.observation)
         if self._frames == 1:
             return parts
         return {name: part[:, None].expand(-1, self._frames, *part.shape[1:]) for name, part in parts.items()}
@@ -115,7 +115,7 @@ class DeviceCollector:
         self, taken: Sequence[tuple[DeviceStep, Tensors, Tensors]], policy_version: int
     ) -> tuple[Trajectory, BaseException | None]:
         steps, before, after = zip(*taken, strict=True)
-        trajectory, fault = self._envs.to_host(steps, self._counts, self._lengths)
+        trajectory, fault = self.envs.to_host(steps, self._counts, self._lengths)
         if length := len(trajectory.reward):
             ended = trajectory.done[-1]
             self._counts, self._lengths = trajectory.episode[-1] + ended, (trajectory.step[-1] + 1) * ~ended

@@ -157,6 +157,7 @@ class Worker:
             parameters = self._agent.exploring_parameters(snapshot.parameters, self._envs, snapshot.updates)
         snapshot = replace(snapshot, parameters=parameters)
         if self._on_device:
+            self._on_device.envs.set_progress(request.env_steps // config.env.num_envs)
             return self._on_device.collect(snapshot, int(rng.integers(2**63)), random_steps, steps, self.should_stop)
         behavior = self._behavior(Actor(self._agent, snapshot), rng, random_steps, request.stored_actions)
         if not config.whole_episodes:

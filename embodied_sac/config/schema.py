@@ -295,6 +295,10 @@ class Config(Section):
             require(not self.asynchronous, "algorithm.asynchronous needs workers: say collector=process, or ray.")
             return
         require(
+            not (self.asynchronous and self.env.eval_in_place and self.runner.eval_episodes),
+            "env.eval_in_place needs all workers to pause, and asynchronous ones never do. Use algorithm=a2c or ppo.",
+        )
+        require(
             remote.num_workers <= self.env.num_envs,
             f"collector.num_workers is {remote.num_workers}, but must be at most env.num_envs, {self.env.num_envs}: "
             "that counts the envs of all workers together.",

@@ -63,7 +63,10 @@ class BatchedVectorEnv(VectorEnv):
         of its new episode, and not the final one of the episode that ended."""
         self._ended, self._restarted = np.zeros(len(self), bool), np.zeros(len(self), bool)
         self._actions = np.zeros((len(self), *spec.spaces.action_shape), env.single_action_space.dtype)
-        self._actions[:] = np.reshape(spec.spaces.action_low or (), spec.spaces.action_shape)
+        # An env that is not being played gets the middle of the range, with which a robot usually stands still.
+        self._actions[:] = (
+            np.array([spec.spaces.action_low, spec.spaces.action_high]).mean(0).reshape(spec.spaces.action_shape)
+        )
         self._device: torch.device | None = None
         """The simulator's tensors are on this device. It is None if the simulator has only given arrays."""
         is_native = not isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
@@ -158,8 +161,9 @@ class BatchedVectorEnv(VectorEnv):
             raise RunError(f"{self.names[0]} reports a takeover, but takeovers are not supported in batched envs.")
         success, logged = self._success(info), self._logged(info)
         if self._mode is AutoresetMode.SAME_STEP and ended.any():
-            success = np.where(ended, self._success(info.get("final_info", {})), success)
-            final, absent = self._logged(info.get("final_info", {})), np.full(len(self), np.nan)
+            final_info = info.get("final_info", info)
+            success = np.where(ended, self._success(final_info), success)
+            final, absent = self._logged(final_info), np.full(len(self), np.nan)
             logged = {key: np.where(ended, final.get(key, absent), logged.get(key, absent)) for key in logged | final}
         return success, logged
 

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import gymnasium as gym
+import torch
 from gymnasium.vector import SyncVectorEnv
 
 from embodied_sac.config.schema import EnvConfig
@@ -139,6 +140,9 @@ class VectorEnvFactory:
 
         A batch opens all of its envs at once, so an id that may be a robot is first inspected in a batch of one.
         """
+
+        if evaluation and self._config.batched == "maniskill" and not torch.cuda.is_available():
+            size = 1
 
         def make(size: int) -> gym.vector.VectorEnv:
             with self._maker.arguments(evaluation) as kwargs:

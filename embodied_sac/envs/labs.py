@@ -2,6 +2,7 @@
 
 import atexit
 import io
+import signal
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, redirect_stdout, suppress
 from functools import cached_property
@@ -9,6 +10,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import torch
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from torch import Tensor
@@ -18,6 +20,7 @@ from embodied_sac.envs.pixels import choose_gl
 from embodied_sac.errors import InputError, require, suggest
 from embodied_sac.system.devices import simulator_device, where_rows
 from embodied_sac.system.imports import imported
+from embodied_sac.system.signals import keeping_handlers
 
 
 class LabEnv(VectorEnv):
@@ -33,6 +36,16 @@ class LabEnv(VectorEnv):
     @property
     def unwrapped(self) -> Any:
         return self.simulator
+
+    def set_progress(self, steps: int) -> None:
+        """Set the count of steps on which curricula run. A resume would restart it, and an evaluation add to it."""
+        self.simulator.common_step_counter = steps
+
+    def stagger(self) -> None:
+        """Shorten the episodes that have just begun by even shares, so that the envs never all time out together."""
+        taken = self.simulator.episode_length_buf
+        numbers = torch.arange(self.num_envs, device=taken.device)
+        taken.copy_(numbers * self.simulator.max_episode_length // self.num_envs)
 
     def close_extras(self, **_: Any) -> None:
         self.simulator.close()
@@ -62,7 +75,7 @@ class MjlabEnv(LabEnv):
         # A reset observes every env again, with new noise. Those that go on must keep what their step showed.
         observation = tree_map(lambda new, old: where_rows(ended, new, old), first, final)
         info |= {"log": info["log"] | extras["log"]}
-        return observation, reward, terminated, truncated, info | {"final_obs": final, "final_info": info}
+        return observation, reward, terminated, truncated, info | {"final_obs": final}
 
     def render(self) -> Any:
         self._renderer.update(self.simulator.sim.data)
@@ -97,7 +110,7 @@ class IsaacLabEnv(LabEnv):
         observation, reward, terminated, truncated, extras = self.simulator.step(actions)
         # Isaac Lab keeps one dict of extras, so an entry that is not taken out would be found again at later steps.
         final, self._latest = extras.pop("final_obs", self._latest), tree_map(Tensor.clone, observation)
-        return self._latest, reward, terminated, truncated, extras | {"final_obs": final, "final_info": dict(extras)}
+        return self._latest, reward, terminated, truncated, extras | {"final_obs": final}
 
 
 def make_mjlab(
@@ -115,7 +128,9 @@ def make_mjlab(
     _replace_fields(config, fields)
     config.scene.num_envs, config.seed, config.auto_reset = size, seed, False
     _limit_episodes(config, max_episode_steps, config.sim.mujoco.timestep)
-    return MjlabEnv(ManagerBasedRlEnv(config, simulator_device(device)))
+    # mjlab prints pages of tables, and each evaluation makes it anew.
+    with redirect_stdout(io.StringIO()):
+        return MjlabEnv(ManagerBasedRlEnv(config, simulator_device(device)))
 
 
 def make_isaac_lab(
@@ -141,7 +156,8 @@ def make_isaac_lab(
     _limit_episodes(config, max_episode_steps, config.sim.dt)
     # Shutting Isaac Sim down ends the process, so it must wait until the run and any later job have been saved.
     application = ExitStack()
-    application.enter_context(launch(config, {"headless": True, "device": config.sim.device}))
+    with keeping_handlers(signal.SIGINT, signal.SIGTERM):
+        application.enter_context(launch(config, {"headless": True, "device": config.sim.device}))
     atexit.register(application.close)
     return IsaacLabEnv(gym.make(name, cfg=config).unwrapped)
 

@@ -11,8 +11,11 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
+from embodied_sac.config.schema import MANY_ENVS
 from embodied_sac.envs.batched import BatchedVectorEnv
 from embodied_sac.envs.info import FINAL_KEYS, by_name, final_observations, is_one_for_each_env
+from embodied_sac.envs.labs import LabEnv
+from embodied_sac.envs.layers import layers
 from embodied_sac.envs.vector_env import LARGEST, NOT_A_NUMBER
 from embodied_sac.errors import InputError, RunError
 from embodied_sac.resolution import ResolutionCheck
@@ -44,12 +47,20 @@ class DeviceEnvs:
         assert batch.spec.device is not None
         self.device, self._batch, self._spaces = torch.device(batch.spec.device), batch, batch.spec.spaces
         self._action_dtype = getattr(torch, np.dtype(batch.env.single_action_space.dtype).name)
+        self._lab = next((layer for layer in layers(batch.env) if isinstance(layer, LabEnv)), None)
         self._resolution = ResolutionCheck()
         self.observation: Parts = {}
         """Each env acts on this next. After the end of an episode, it is the first observation of the next one."""
 
     def reset(self, seed: int) -> None:
         self.observation = self._copied(self._batch.env.reset(seed=seed % 2**30)[0])
+        if self._lab and len(self._batch) >= MANY_ENVS:
+            self._lab.stagger()
+
+    def set_progress(self, steps: int) -> None:
+        """Tell a simulator that has curricula how many steps of training each env has taken."""
+        if self._lab:
+            self._lab.set_progress(steps)
 
     def step(self, action: Tensor) -> DeviceStep:
         observation, *results, info = self._batch.env.step(action.to(self._action_dtype, copy=True))

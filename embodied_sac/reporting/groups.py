@@ -207,7 +207,7 @@ def progress_of(run: StoredRun, kind: str) -> Progress | None:
         [rows[f"{kind}/return"], rows.get(f"{kind}/success", rows["env_steps"] * np.nan)],
     )
     if kind == "train":
-        recent = 1 if run.config.whole_episodes else RECENT_EPISODES
+        recent = 1 if run.config.whole_episodes or "train/ended_episodes" in rows else RECENT_EPISODES
         counts = np.minimum(np.arange(len(steps)) + 1, recent)
         columns = [np.convolve(column, np.ones(recent))[: len(steps)] / counts for column in columns]
     return Progress(

@@ -66,6 +66,8 @@ def _risks(config: Config, use: Use, downloaded: Path) -> Iterator[str]:
     module = (config.env.id or "").rpartition(":")[0]
     if module and (problem := _import_problem(module, downloaded)):
         yield f"env.id imports {module}, {problem}"
+    if config.env.batched == "isaaclab" and config.env.kwargs:
+        yield "env.kwargs go into a config of Isaac Lab, which can name functions to call"
     yield from _calls(plain["env"]["wrappers"], "env.wrappers", WRAPPERS, WRAPPER_ARGUMENTS, downloaded)
     if use == "train":
         yield from _calls(plain["runner"]["callbacks"], "runner.callbacks", CALLBACKS, CALLBACKS, downloaded)

@@ -175,9 +175,13 @@ class Source(ABC):
         """Stop the envs. What they have done ahead of the learner is stored, unless they can do it again."""
         with suppress(Lost):
             self.pool.interrupt()
-            while self.config.remote and self.pool.rounds_due and not self.spec.is_replayable:
-                self.store(self.pool.take(None).trajectory)
+            self.store_rounds_ahead()
             self.pool.close_robot()
+
+    def store_rounds_ahead(self) -> None:
+        """Wait for the rounds that were requested ahead of the learner, and store those that cannot be repeated."""
+        while self.config.remote and self.pool.rounds_due and not self.spec.is_replayable:
+            self.store(self.pool.take(None).trajectory)
 
     def prepare_envs(self, now: SourceState) -> None:
         """Send the workers any new calls. After a resume, also restore the envs, or else truncate their episodes."""

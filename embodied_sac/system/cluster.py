@@ -6,7 +6,6 @@ import signal
 import socket
 import sys
 import tempfile
-import threading
 from collections.abc import Iterator, MutableMapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -14,6 +13,7 @@ from urllib.parse import urlsplit
 
 from embodied_sac.errors import InputError, RunError
 from embodied_sac.system.imports import from_extra
+from embodied_sac.system.signals import keeping_handlers
 
 CONNECT_SECONDS = 5
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -47,7 +47,7 @@ def connected(address: str | None, key: str, **options: Any) -> Iterator[None]:
             # The folder holds Unix sockets, whose paths must be short.
             folder = stack.enter_context(tempfile.TemporaryDirectory(None, "ray-", "/tmp", ignore_cleanup_errors=True))
             options = PRIVATE | {"_temp_dir": folder} | options
-        with discreet_ray(key, is_local) as ray, _keeping_sigterm():
+        with discreet_ray(key, is_local) as ray, keeping_handlers(signal.SIGTERM):
             stack.callback(ray.shutdown, wait_for_processes=True)
             try:
                 ray.init("local" if is_private else address, **{"logging_level": logging.ERROR} | options)
@@ -102,14 +102,3 @@ def _reachable_host(address: str, key: str) -> str:
     except OSError as error:
         raise RunError(f"No Ray cluster answers at {address} ({key}): {error}") from error
     return host
-
-
-@contextmanager
-def _keeping_sigterm() -> Iterator[None]:
-    """Restore the SIGTERM handler after the `with` block, because Ray installs a handler that exits at once."""
-    handler = signal.getsignal(signal.SIGTERM)
-    try:
-        yield
-    finally:
-        if handler is not None and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, handler)

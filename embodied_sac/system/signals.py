@@ -33,6 +33,18 @@ def stop_signals() -> list[signal.Signals]:
     return [signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)]
 
 
+@contextmanager
+def keeping_handlers(*numbers: signal.Signals) -> Iterator[None]:
+    """Restore these signals' handlers after the `with` block. Ray and Isaac Sim install some that exit at once."""
+    handlers = {number: signal.getsignal(number) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            if handler is not None and threading.current_thread() is threading.main_thread():
+                signal.signal(number, handler)
+
+
 class StopRequests:
     """A context in which a stop signal, or the appearance of `stop_file`, raises `Stopped` in the main thread.
 

@@ -19,8 +19,7 @@ MAX_AUTO_THREADS = 8
 
 def choose_backend(config: Config, earlier: Backend | None, parallel_jobs: int) -> tuple[Backend, str]:
     """Choose a backend, and say why it compiles or not. An `auto` keeps its `earlier` value if this machine can."""
-    # Without replay, the time goes to the envs and to small updates, which one thread of a CPU does best.
-    is_light = not config.replay
+    is_light = _is_light(config)
     if is_light and config.device == "auto":
         device = "cpu"
     elif config.device == "auto":
@@ -35,7 +34,7 @@ def choose_backend(config: Config, earlier: Backend | None, parallel_jobs: int) 
         require(not problem, f"device is {device}, but {problem}.")
 
     precision: str = config.precision
-    if is_light and precision == "auto":
+    if not config.replay and precision == "auto":
         precision = "fp32"
     elif precision == "auto":
         precision = "bf16" if has_native_bf16(device) and (not earlier or earlier.precision == "bf16") else "fp32"
@@ -69,8 +68,13 @@ def learners_cores(config: Config, parallel_jobs: int) -> int:
     """Return the number of cores that the updates may use."""
     if config.threads != "auto":
         return config.threads
-    spare = usable_cores() // parallel_jobs - config.local_workers if config.replay else 1
+    spare = 1 if _is_light(config) else usable_cores() // parallel_jobs - config.local_workers
     return max(1, min(spare, torch.get_num_threads(), MAX_AUTO_THREADS))
+
+
+def _is_light(config: Config) -> bool:
+    """Without replay the updates are small, unless many envs scale them. One thread of a CPU does small ones best."""
+    return not config.replay and config.algorithm.hints.scale == 1
 
 
 def _problem(device: str) -> str | None:

@@ -29,6 +29,9 @@ from embodied_sac.system.storable import Frozen, decoded, encoded
 from embodied_sac.training.callback_state import CallbackState
 from embodied_sac.trajectory import Trajectory
 
+Totals = dict[str, tuple[float, int]]
+"""The sum and the count of each named number."""
+
 
 @dataclass(frozen=True)
 class Checkpoint:
@@ -38,6 +41,8 @@ class Checkpoint:
     stopped_under: list[Any] | None = None
     """If the run has finished early, these are the settings under which it did. A resume that changes them goes on."""
     recent_returns: list[float] = field(default_factory=list)
+    episode_totals: Totals = field(default_factory=dict)
+    """With many envs, these are the totals of the episodes that are not yet in a row of metrics."""
     evaluation: dict[str, float] = field(default_factory=dict)
     evaluated_at: int | None = None
     callbacks_saw_extra_evaluation: bool = False

@@ -1,12 +1,11 @@
 """The rows that a run logs."""
 
 from collections.abc import Sequence
-from statistics import fmean
 from typing import Any
 
 from embodied_sac.collection.episodes import EndedEpisode
 from embodied_sac.config.schema import Config
-from embodied_sac.training.checkpoints import Checkpoint
+from embodied_sac.training.checkpoints import Checkpoint, Totals
 
 Row = dict[str, float]
 
@@ -25,22 +24,24 @@ def episode_scores(episode: EndedEpisode, config: Config, shows_takeovers: bool)
     return scores
 
 
-def episode_rows(
-    steps_before: int, episodes: Sequence[EndedEpisode], config: Config, shows_takeovers: bool
-) -> list[Row]:
-    """Return a row for each episode of a round. With many envs, return one row with their means and their number."""
-    rows = [_episode_row(steps_before, episode, config, shows_takeovers) for episode in episodes]
-    if not (rows and config.env.has_many_envs):
-        return rows
-    names = dict.fromkeys(name for row in rows for name in row)
-    means = {name: fmean([row[name] for row in rows if name in row]) for name in names}
-    return [means | {"env_steps": rows[-1]["env_steps"], "train/ended_episodes": len(rows)}]
-
-
-def _episode_row(steps_before: int, episode: EndedEpisode, config: Config, shows_takeovers: bool) -> Row:
+def episode_row(steps_before: int, episode: EndedEpisode, config: Config, shows_takeovers: bool) -> Row:
     info = {f"info/{key}": mean for key, mean in episode.info.items()}
     scores = episode_scores(episode, config, shows_takeovers) | info
     return {"env_steps": steps_before + episode.offset * config.env.action_repeat} | _under("train", scores)
+
+
+def with_rows(totals: Totals, rows: Sequence[Row]) -> Totals:
+    """Count the rows of episodes into their totals."""
+    totals = dict(totals)
+    for name in dict.fromkeys(name for row in rows for name in row if name != "env_steps"):
+        (total, count), values = totals.get(name, (0.0, 0)), [row[name] for row in rows if name in row]
+        totals[name] = total + sum(values), count + len(values)
+    return totals
+
+
+def mean_row(env_steps: int, totals: Totals) -> Row:
+    means = {name: total / count for name, (total, count) in totals.items()}
+    return {"env_steps": env_steps} | means | {"train/ended_episodes": totals["train/return"][1]}
 
 
 def update_row(now: Checkpoint, measured: dict[str, float], wall_seconds: float) -> Row:

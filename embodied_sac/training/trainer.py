@@ -22,7 +22,7 @@ from embodied_sac.training.checkpoints import Checkpoint
 from embodied_sac.training.evaluations import Evaluations
 from embodied_sac.training.loggers import Logger
 from embodied_sac.training.metrics import MetricsFile
-from embodied_sac.training.rows import Row, episode_rows, evaluation_row, update_row
+from embodied_sac.training.rows import Row, episode_row, evaluation_row, mean_row, update_row, with_rows
 from embodied_sac.training.saving import Saver
 
 RECENT_EPISODES = 10
@@ -63,7 +63,8 @@ class Trainer:
             state, measured = self._learn(before, result)
             source, ended = self.source.advanced(before.source, before.learner, result)
             now = self._counted(before, replace(before, learner=state, source=source), ended, collected_at)
-            rows = self._rows(before, now, ended, measured, result.is_behind)
+            now, rows = self._episode_rows(before, now, ended)
+            rows += self._update_rows(before, now, measured, result.is_behind)
             now, own_rows = self.callbacks.on_round(now, ended)
             now, eval_rows = self._evaluated(now) if self._evaluation_is_due(before, now, result) else (now, [])
             self._commit(now, rows + own_rows + eval_rows)
@@ -94,8 +95,10 @@ class Trainer:
     ) -> Checkpoint:
         """Count in a round's returns and its time. The rounds before the first update are not timed."""
         began, self._timed_until, is_timed = self._timed_until, time.monotonic(), now.learner.updates > 0
-        together = max(1, len(ended)) if self.source.episodes_end_together or self.config.env.has_many_envs else 1
+        together = len(ended) if self.source.episodes_end_together else 1
         recent = together * math.ceil(RECENT_EPISODES / together)
+        # Among many envs, the last few episodes to end would mostly be the short ones.
+        recent = self.config.env.num_envs if self.config.env.has_many_envs else recent
         return replace(
             now,
             recent_returns=[*now.recent_returns, *(episode.total_reward for episode in ended)][-recent:],
@@ -104,20 +107,27 @@ class Trainer:
             learning_steps=now.learning_steps + is_timed * (now.env_steps - before.env_steps),
         )
 
-    def _rows(
-        self,
-        before: Checkpoint,
-        now: Checkpoint,
-        ended: list[EndedEpisode],
-        measured: dict[str, float],
-        is_behind: bool,
+    def _episode_rows(
+        self, before: Checkpoint, now: Checkpoint, ended: list[EndedEpisode]
+    ) -> tuple[Checkpoint, list[Row]]:
+        """Return a row for each episode. With many envs, return the means of as many episodes as there are envs."""
+        env, shows_takeovers = self.config.env, now.source.was_assisted or not self.source.spec.simulator
+        rows = [episode_row(before.env_steps, episode, self.config, shows_takeovers) for episode in ended]
+        if not env.has_many_envs:
+            return now, rows
+        totals = with_rows(now.episode_totals, rows)
+        if totals and (totals["train/return"][1] >= env.num_envs or now.env_steps >= self.config.runner.total_steps):
+            return replace(now, episode_totals={}), [mean_row(now.env_steps, totals)]
+        return replace(now, episode_totals=totals), []
+
+    def _update_rows(
+        self, before: Checkpoint, now: Checkpoint, measured: dict[str, float], is_behind: bool
     ) -> list[Row]:
-        runner, shows_takeovers = self.config.runner, now.source.was_assisted or not self.source.spec.simulator
-        rows = episode_rows(before.env_steps, ended, self.config, shows_takeovers)
+        runner = self.config.runner
         is_due = _passed(before, now, runner.log_interval or 1) or now.env_steps >= runner.total_steps or self._owes_row
         self._owes_row = is_due and is_behind
         has_learned = now.learner.updates > before.learner.updates
-        return [*rows, update_row(now, measured, self.wall_seconds())] if has_learned and is_due else rows
+        return [update_row(now, measured, self.wall_seconds())] if has_learned and is_due else []
 
     def _evaluation_is_due(self, before: Checkpoint, now: Checkpoint, result: RolloutResult) -> bool:
         interval = self.config.runner.eval_interval
@@ -132,6 +142,8 @@ class Trainer:
         return now, [evaluation_row(now, self.wall_seconds()), *own_rows]
 
     def _evaluate_at_the_end(self) -> None:
+        if self.evaluations and self.config.env.eval_in_place:
+            self.source.store_rounds_ahead()
         before, (now, rows) = self.now, self._evaluated(self.now)
         reacted = now.callbacks != before.callbacks or len(now.source.env_calls) > len(before.source.env_calls)
         self._commit(replace(now, callbacks_saw_extra_evaluation=now.callbacks_saw_extra_evaluation or reacted), rows)

@@ -39,7 +39,8 @@ def bare_rate(device, steps=2000):
 
 def train(folder, device, *overrides):
     """Return the seconds and the peak memory of a run with the default logging."""
-    settings = ["env=torch_reacher", "algorithm=sac_parallel", f"device={device}", f"run_dir={folder}", *overrides]
+    settings = ["env=torch_reacher", "algorithm=sac_parallel", f"run_dir={folder}", *overrides]
+    settings += [f"device={device}", f"env.kwargs.device={device}"]
     began = time.perf_counter()
     peak = run_all([["-m", "embodied_sac", "train", *settings]], cores=None)
     return time.perf_counter() - began, peak

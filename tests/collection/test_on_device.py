@@ -21,7 +21,7 @@ LENGTHS = np.array([3, 4, 5])
 TIME = np.arange(60)[:, None]
 
 
-@pytest.mark.parametrize("flaw", [None, "listed"])
+@pytest.mark.parametrize("flaw", [None, "listed", "no final_info"])
 def test_every_step_is_stored_with_its_true_final_observation(flaw, capsys):
     train("run", *THREE, "env.log_info=[count]", make_env=partial(Counters, flaw=flaw))
     assert "the envs are tensors on cpu" in capsys.readouterr().out
@@ -119,6 +119,20 @@ def test_evaluations_in_place_open_no_second_simulator():
     np.testing.assert_array_equal(data["episode"][28], data["episode"][27] + 3)
 
 
+class StopsEarly(embodied_sac.Callback):
+    def on_round(self, run):
+        if run.env_steps == 48:
+            run.stop()
+
+
+@pytest.mark.slow
+def test_a_run_that_stops_while_a_worker_is_ahead_is_evaluated_in_place():
+    settings = ["env.eval_in_place=true", "collector=process", "runner.eval_episodes=3"]
+    train("run", *THREE, *settings, make_env=Counters, callbacks=[StopsEarly()])
+    assert [row["eval/length"] for row in metrics("run", "eval/return")] == [4]
+    assert stored("run")["reward"].size == 60
+
+
 def test_an_evaluation_that_seeds_torch_does_not_make_training_repeat_itself():
     class Seeding(Goals):
         def reset(self, *, seed=None, options=None):
@@ -145,12 +159,12 @@ def test_many_envs_log_the_means_of_their_episodes_and_keep_to_a_disk_limit(caps
     settings = ["algorithm=sac_parallel", "env.num_envs=300", "algorithm.replay_buffer.sample_window_size=2"]
     train("run", *THREE, *settings, "runner.total_steps=48000", make_env=partial(Counters, 300))
     first = metrics("run", "train/return")[0]
-    assert (first["env_steps"], first["train/ended_episodes"], first["train/length"]) == (1200, 200, 3.5)
-    assert len(metrics("run", "train/return")) == 40
+    assert (first["env_steps"], first["train/ended_episodes"], first["train/length"]) == (2400, 500, 3.8)
+    assert sum(row["train/ended_episodes"] for row in metrics("run", "train/return")) == 100 * (53 + 40 + 32)
     assert "limited to" in capsys.readouterr().out
     assert len(stored("run")["reward"]) <= 60
     embodied_sac.report(["run"], out="report.html")
-    assert "train/return" in Path("report.csv").read_text()
+    assert "ended_episodes" in next(Path().glob("report*.csv")).read_text()
 
 
 @pytest.mark.parametrize(

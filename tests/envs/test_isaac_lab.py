@@ -1,5 +1,6 @@
 """The adapter for Isaac Lab, which needs a GPU. These stand-ins follow the source of its version 3."""
 
+import signal
 import sys
 from contextlib import contextmanager
 from types import ModuleType, SimpleNamespace
@@ -9,8 +10,9 @@ import numpy as np
 import pytest
 import torch
 
+import embodied_sac
 from embodied_sac import InputError
-from runs import metrics, stored, train
+from runs import edit_config, metrics, stored, train
 
 SETTINGS = ["env=isaaclab_reach", "env.num_envs=2", "runner.eval_interval=64", "env.max_episode_steps=5"]
 
@@ -22,18 +24,27 @@ class Task(gym.Env):
         events.append("made")
         self.cfg, self.gives_finals, self.extras = cfg, gives_finals, {}
         self.num_envs, self.step_dt = cfg.scene.num_envs, cfg.sim.dt * cfg.decimation
-        self.limit, self.count = np.ceil(cfg.episode_length_s / self.step_dt), torch.zeros(self.num_envs, 1)
+        self.max_episode_length = int(np.ceil(cfg.episode_length_s / self.step_dt))
+        self.count, self.episode_length_buf = (
+            torch.zeros(self.num_envs, 1),
+            torch.zeros(self.num_envs, dtype=torch.long),
+        )
+        self.common_step_counter = 0
         self.single_action_space = box = gym.spaces.Box(-np.inf, np.inf, (1,))
         self.single_observation_space = gym.spaces.Dict(policy=box, critic=box)
 
     def reset(self, seed=None, options=None):
+        self.episode_length_buf.zero_()
         return {"policy": self.count.zero_(), "critic": -self.count}, self.extras
 
     def step(self, action):
-        ended = self.count.add_(1)[:, 0] == self.limit
+        self.count += 1
+        self.common_step_counter += 1
+        ended = self.episode_length_buf.add_(1) == self.max_episode_length
         if ended.any() and self.cfg.compute_final_obs and self.gives_finals:
             self.extras["final_obs"] = {"policy": self.count.clone(), "critic": -self.count}
-        self.count[ended] = 0
+        self.count[ended], self.episode_length_buf[ended] = 0, 0
+        self.extras["log"] = {"counter": self.common_step_counter}
         reward = torch.full((self.num_envs,), self.cfg.rewards.alive.weight)
         return {"policy": self.count, "critic": -self.count}, reward, ended & False, ended, self.extras
 
@@ -48,6 +59,7 @@ def isaac_lab(monkeypatch):
     @contextmanager
     def launch_simulation(cfg, launcher_args):
         events.append("launched")
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
         yield
         events.append("shut down")
 
@@ -82,3 +94,36 @@ def test_one_simulator_trains_and_evaluates_and_no_step_leads_to_a_reset(gives_f
 def test_what_cannot_work_is_refused(override, message):
     with pytest.raises(InputError, match=message):
         train("run", *SETTINGS, override)
+
+
+def test_curricula_count_the_steps_of_training_across_evaluations_and_resumes(isaac_lab):
+    isaac_lab(True)
+    train("run", *SETTINGS, "env.log_info=[log/counter]", "env.max_episode_steps=4")
+    embodied_sac.resume("run", overrides=["runner.total_steps=192"])
+    rows = metrics("run", "train/return")
+    assert [row["train/info/log/counter"] for row in rows] == [row["env_steps"] / 2 - 1.5 for row in rows]
+    assert rows[-1]["env_steps"] == 192
+
+
+def test_many_envs_do_not_time_out_together(isaac_lab):
+    isaac_lab(True)
+    train("run", *SETTINGS, "env.num_envs=260", "runner.eval_episodes=0", "runner.total_steps=2600")
+    assert stored("run")["truncated"].sum(1).tolist() == [52] * 10
+
+
+def test_our_signal_handlers_outlast_the_launch(isaac_lab):
+    class Look(embodied_sac.Callback):
+        def on_start(self, run):
+            self.is_ignored = signal.getsignal(signal.SIGTERM) == signal.SIG_IGN
+
+    isaac_lab(True)
+    train("run", *SETTINGS, callbacks=[look := Look()])
+    assert look.is_ignored is False
+
+
+def test_a_strangers_settings_for_the_simulator_need_trust(isaac_lab):
+    isaac_lab(True)
+    train("run", *SETTINGS)
+    edit_config("run", "env.kwargs", {"rewards": {"alive": {"func": "os:getcwd"}}})
+    with pytest.raises(InputError, match="can name functions"):
+        embodied_sac.evaluate("run")
