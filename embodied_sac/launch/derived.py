@@ -12,6 +12,11 @@ def over(count: int, divisor: int) -> int:
     return max(1, round(count / divisor))
 
 
+def fitting_in(count: int, size: int) -> int:
+    """Return how many times `size` fits into `count`, and at least 1."""
+    return max(1, count // size)
+
+
 def rollout_for(num_envs: int, transitions: int) -> int:
     """Return the rollout length that brings a round's size nearest to `transitions`."""
     return over(transitions, num_envs)
@@ -46,7 +51,7 @@ def bounded(choose: Callable[..., Any], value: Any, bound: Any) -> Any:
 
 
 def register_resolvers() -> None:
-    for function in (rollout_for, updates_for, trajectories_for, envs_for, gamma_for, over):
+    for function in (rollout_for, updates_for, trajectories_for, envs_for, gamma_for, over, fitting_in):
         OmegaConf.register_new_resolver(function.__name__, _on_counts(function), replace=True)
     for name, choose in (("at_least", max), ("at_most", min)):
         OmegaConf.register_new_resolver(name, partial(bounded, choose), replace=True)

@@ -26,27 +26,33 @@ class Case(NamedTuple):
     counts_episodes: bool = False
 
 
-REACH = "env=fetch_reach algorithm=sac_fast algorithm.hindsight.ratio=0 runner.total_steps=60_000"
+ONE_UPDATE = (
+    "algorithm=sac_fast algorithm.update_epoch=32 algorithm.batch_size=256 algorithm.random_steps=1000 "
+    "algorithm.learning_starts=0 algorithm.n_step=3 algorithm.weight_projection=none"
+)
+REACH = f"env=fetch_reach {ONE_UPDATE} algorithm.hindsight.ratio=0 runner.total_steps=60_000"
 ACROBOT = "env=gym env.id=Acrobot-v1 runner.total_steps=200_000 runner.eval_interval=10_000"
 CASES = {
     "fetch_reach": Case("env=fetch_reach", "success", 0.95),
     "fetch_push": Case(
-        "env=fetch_push algorithm=sac_fast algorithm.demo_buffer.load_path=data/demos/fetch_push", "success", 0.8, 1
+        f"env=fetch_push {ONE_UPDATE} algorithm.demo_buffer.load_path=data/demos/fetch_push", "success", 0.8, 1
     ),
     "reach_alone": Case(REACH, "success", 0.8),
     "reach_with_demos": Case(f"{REACH} algorithm.demo_buffer.load_path=data/demos/fetch_reach", "success", 0.8),
     "reach_with_takeovers": Case(
         f"{REACH} env.id=benchmarks.paced:Supervised-v0 env.simulator=true env.eval_kwargs.helps=false", "success", 0.8
     ),
-    "walker_walk": Case("env=dmc_walker_walk algorithm=sac_fast algorithm.n_step=1", "return", 900),
-    "walker_walk_3_step": Case("env=dmc_walker_walk algorithm=sac_fast", "return", 900, 1),
+    "fast_pendulum": Case("env=pendulum algorithm=sac_fast", "return", -200, 1),
+    "fast_double_pendulum": Case("env=inverted_double_pendulum algorithm=sac_fast", "return", 9000, 1),
+    "fast_fetch_reach": Case("env=fetch_reach algorithm=sac_fast", "success", 0.95, 1),
+    "fast_walker_walk": Case("env=dmc_walker_walk algorithm=sac_fast", "return", 900, 1),
     "parallel_pendulum": Case("env=pendulum algorithm=sac_parallel", "return", -200, 1),
     "parallel_double_pendulum": Case("env=inverted_double_pendulum algorithm=sac_parallel", "return", 9000, 1),
     "parallel_fetch_reach": Case("env=fetch_reach algorithm=sac_parallel", "success", 0.95, 1),
     "parallel_finger_spin": Case("env=dmc_finger_spin algorithm=sac_parallel", "return", 800, 1),
     "parallel_humanoid": Case("env=humanoid algorithm=sac_parallel runner.total_steps=500_000", "return", 4000, 1),
     "pixels": Case(
-        "env=dmc_cartpole_balance env.pixels=true env.image_size=48 algorithm=sac_fast algorithm.batch_size=64 "
+        f"env=dmc_cartpole_balance env.pixels=true env.image_size=48 {ONE_UPDATE.replace('size=256', 'size=64')} "
         "runner.total_steps=250_000 runner.eval_interval=10_000",
         "return",
         900,

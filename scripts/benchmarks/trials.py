@@ -11,7 +11,7 @@ import os
 import tempfile
 from itertools import product
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, geometric_mean
 from typing import NamedTuple
 
 from benchmarks.contenders import print_table, rows_of, run_all
@@ -46,6 +46,7 @@ def add_arguments(parser):
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--steps", type=int, help="by default, those at which XQC's level was published")
     parser.add_argument("--episodes", type=int, default=5, help="of each evaluation")
+    parser.add_argument("--plot", type=Path, help="draw the first settings' curves beside XQC's levels into this file")
 
 
 def stored():
@@ -77,6 +78,44 @@ def run_unless_taken(trial, episodes):
                 print(line, file=file)
 
 
+def beside_xqc(settings, plot):
+    """Compare the last returns of the trials with these settings to XQC's, on the tasks that have any."""
+    curves = {
+        name: [
+            trial["curve"]
+            for trial in sorted(stored(), key=lambda trial: trial["seed"])
+            if (trial["settings"], trial["task"], trial["steps"]) == (settings, name, task.short_steps)
+        ]
+        for name, task in TASKS.items()
+    }
+    lasts = {name: [curve[-1][1] for curve in seeds] for name, seeds in curves.items() if seeds}
+    ratios = {name: fmean(scores) / TASKS[name].xqc_level for name, scores in lasts.items()}
+    rows = [[name, TASKS[name].xqc_level, ", ".join(map(str, lasts[name])), f"{ratios[name]:.2f}"] for name in lasts]
+    if rows and min(ratios.values()) > 0:
+        rows.append(["geometric mean", "", "", f"{geometric_mean(ratios.values()):.2f}"])
+    print_table(["task", "XQC", f"each seed of {settings}", "ratio of the means"], rows)
+    if plot:
+        draw(curves, settings, plot)
+
+
+def draw(curves, label, path):
+    import matplotlib.pyplot as plt
+    from matplotlib.ticker import EngFormatter
+
+    figure, panels = plt.subplots(2, 3, figsize=(11, 5), layout="constrained")
+    for panel, (name, seeds) in zip(panels.flat, curves.items(), strict=True):
+        lines = [panel.plot(*zip(*curve, strict=True), color="C0", linewidth=1.2)[0] for curve in seeds]
+        level = panel.plot(TASKS[name].short_steps, TASKS[name].xqc_level, "D", color="C1")
+        panel.set_title(name)
+        panel.xaxis.set_major_formatter(EngFormatter(sep=""))
+    figure.legend(
+        [lines[0], *level], [f"{label}, a line for each seed", "XQC, as published"], loc="outside upper center", ncols=2
+    )
+    figure.supxlabel("environment steps")
+    figure.supylabel("evaluation return")
+    figure.savefig(path, dpi=90)
+
+
 def run(arguments):
     for settings, seed, task in product(arguments.settings, arguments.seeds, arguments.tasks):
         steps = arguments.steps or TASKS[task].short_steps
@@ -90,3 +129,5 @@ def run(arguments):
             rows.append([*known, round(fmean(scores)), scores[-1], reached])
     header = ["task", "steps", "settings", "seed", "updates", "mean return", "last", "steps to SAC's level"]
     print_table(header, rows)
+    if arguments.settings and not arguments.steps:
+        beside_xqc(arguments.settings[0], arguments.plot)

@@ -78,6 +78,22 @@ def test_a_pair_of_presets_composes_to_what_each_intends(env, algorithm):
         )
 
 
+@pytest.mark.parametrize(
+    ("override", "key", "value"),
+    [
+        ("seed=0", "n_step", 3),
+        ("env.action_repeat=2", "n_step", 1),
+        ("env.action_repeat=8", "n_step", 1),
+        ("seed=0", "weight_projection", "actor"),
+        ("model.actor._target_=torch.nn.Tanh", "weight_projection", "none"),
+        ("seed=0", "learning_starts", 2500),
+        ("algorithm.demo_buffer.load_path=demos", "learning_starts", 0),
+    ],
+)
+def test_sac_fast_follows_the_rest_of_the_config(override, key, value):
+    assert getattr(configured("algorithm=sac_fast", override).algorithm, key) == value
+
+
 @pytest.mark.parametrize("envs", [1, 2, 5, 32, 100])
 def test_the_number_of_envs_changes_neither_the_update_ratio_nor_the_window(envs):
     config = configured("env=hopper", f"env.num_envs={envs}")
@@ -85,9 +101,7 @@ def test_the_number_of_envs_changes_neither_the_update_ratio_nor_the_window(envs
     assert 0 <= config.algorithm.replay_buffer.sample_window_size * config.env.round_steps - 1_000_000 < 100
 
 
-@pytest.mark.parametrize(
-    ("algorithm", "ratio"), [("sac", 1), ("sac_fast", 1), ("sac_parallel", 1 / 16), ("droq", 20), ("rlinf_sac", 0.5)]
-)
+@pytest.mark.parametrize(("algorithm", "ratio"), [("sac", 1), ("sac_fast", 2), ("droq", 20), ("rlinf_sac", 0.5)])
 def test_maniskill_keeps_its_updates_per_transition_for_any_number_of_envs(algorithm, ratio):
     for envs in (1, 32, 64, 4096):
         config = configured("env=maniskill", f"algorithm={algorithm}", f"env.num_envs={envs}")

@@ -31,7 +31,10 @@ class EntropyConfig(Section):
 
 class SacConfig(QLearningConfig):
     preset = "sac"
-    defining_keys = (*QLearningConfig.defining_keys, "q_head_type", "value_limit", "squash_log_std", "center_rewards")
+    defining_keys = (
+        *QLearningConfig.defining_keys,
+        *("q_head_type", "value_limit", "squash_log_std", "center_rewards", "weight_projection"),
+    )
 
     loss_type: Literal["embodied_sac"]
     adv_type: Literal["embodied_sac"]
