@@ -2,6 +2,7 @@
 
 import atexit
 import io
+import os
 import signal
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, redirect_stdout, suppress
@@ -117,6 +118,7 @@ def make_mjlab(
     task: str, size: int, seed: int, /, device: str = "auto", max_episode_steps: int | None = None, **fields: Any
 ) -> VectorEnv:
     """Open a task of mjlab. `fields` replace those of its config."""
+    os.environ.setdefault("MJLAB_WARP_QUIET", "1")
     # mjlab would otherwise choose EGL, whether or not that is installed.
     with suppress(InputError):
         choose_gl()

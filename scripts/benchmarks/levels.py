@@ -32,6 +32,7 @@ ONE_UPDATE = (
 )
 REACH = f"env=fetch_reach {ONE_UPDATE} algorithm.hindsight.ratio=0 runner.total_steps=60_000"
 ACROBOT = "env=gym env.id=Acrobot-v1 runner.total_steps=200_000 runner.eval_interval=10_000"
+MANISKILL = "env=maniskill env.num_envs=1 runner.total_steps=200_000 runner.eval_interval=5000 runner.eval_episodes=20"
 CASES = {
     "fetch_reach": Case("env=fetch_reach", "success", 0.95),
     "fetch_push": Case(
@@ -46,6 +47,8 @@ CASES = {
     "fast_double_pendulum": Case("env=inverted_double_pendulum algorithm=sac_fast", "return", 9000, 1),
     "fast_fetch_reach": Case("env=fetch_reach algorithm=sac_fast", "success", 0.95, 1),
     "fast_walker_walk": Case("env=dmc_walker_walk algorithm=sac_fast", "return", 900, 1),
+    "pick_cube": Case(f"{MANISKILL} algorithm=sac_fast", "success", 0.8),
+    "push_cube": Case(f"{MANISKILL} env.id=PushCube-v1 algorithm=rlinf_sac", "success", 0.8, 1),
     "parallel_pendulum": Case("env=pendulum algorithm=sac_parallel", "return", -200, 1),
     "parallel_double_pendulum": Case("env=inverted_double_pendulum algorithm=sac_parallel", "return", 9000, 1),
     "parallel_fetch_reach": Case("env=fetch_reach algorithm=sac_parallel", "success", 0.95, 1),
@@ -121,6 +124,7 @@ def run(arguments):
                 logged = trained(case, seed)
                 episodes = sum("train/return" in row for row in logged)
                 facts = {"overrides": case.overrides, "episodes": episodes, "curve": curve(case, logged)}
+                facts["seconds"] = round(seconds_without_evaluation(logged))
                 path.write_text(json.dumps(facts) + "\n")
             if path.exists():
                 facts = json.loads(path.read_text())

@@ -7,7 +7,7 @@ from PIL import Image
 
 import embodied_sac
 from embodied_sac import InputError
-from runs import metrics, stored, summary, train
+from runs import finish, launch, metrics, stored, summary, train
 
 pytestmark = pytest.mark.simulator
 SMALL = ["env.num_envs=4", "env.max_episode_steps=7", "runner.eval_episodes=2"]
@@ -33,7 +33,8 @@ def test_the_quadruped_trains_resumes_exports_and_films():
     observations = stored("run")["observation.actor"][-1]
     (actions,) = onnxruntime.InferenceSession("policy.onnx").run(None, {"actor": observations})
     np.testing.assert_allclose(actions, embodied_sac.load_policy("run")(observations), atol=1e-5)
-    embodied_sac.evaluate("run", video="run.gif")
+    # MuJoCo chooses its GL library when it is imported, which ManiSkill may have done in this process.
+    assert finish(launch("eval", "run", "--video", "run.gif"))[0] == 0
     assert Image.open("run.gif").n_frames == 7
 
 
