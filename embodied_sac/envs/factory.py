@@ -1,4 +1,7 @@
-"""Building a vector env from the config: in this process, in subprocesses, or batched by its simulator."""
+"""Building a vector env from the config: in this process, in subprocesses, or batched by its simulator.
+
+The modules for batches are imported only where they are used, so that an env's subprocess need not load torch.
+"""
 
 import os
 from collections.abc import Callable, Sequence
@@ -9,11 +12,9 @@ from functools import partial
 from typing import Any
 
 import gymnasium as gym
-import torch
 from gymnasium.vector import SyncVectorEnv
 
 from embodied_sac.config.schema import EnvConfig
-from embodied_sac.envs.batched import BatchedVectorEnv
 from embodied_sac.envs.goal_checks import CheckedGoals
 from embodied_sac.envs.layers import (
     has_only_known_code,
@@ -28,7 +29,6 @@ from embodied_sac.envs.making import EnvMaker, MakeEnv, dressed, require_seeded_
 from embodied_sac.envs.robot_lock import RobotLock
 from embodied_sac.envs.spec import describe, require_one_instance
 from embodied_sac.envs.subprocesses import SubprocessVectorEnv
-from embodied_sac.envs.suites import make_batched
 from embodied_sac.envs.vector_env import LocalVectorEnv, VectorEnv
 from embodied_sac.errors import require
 from embodied_sac.system.fingerprints import fingerprint
@@ -141,12 +141,11 @@ class VectorEnvFactory:
         A batch opens all of its envs at once, so an id that may be a robot is first inspected in a batch of one.
         """
 
-        if evaluation and self._config.batched == "maniskill" and not torch.cuda.is_available():
-            size = 1
+        from embodied_sac.envs.suites import make_batched
 
         def make(size: int) -> gym.vector.VectorEnv:
             with self._maker.arguments(evaluation) as kwargs:
-                return make_batched(self._config, self._maker.spec, size, seed, kwargs)
+                return make_batched(self._config, self._maker.spec, size, seed, evaluation, kwargs)
 
         if self._is_surely_simulator():
             return make(size), True
@@ -165,6 +164,8 @@ class VectorEnvFactory:
     def _batched(
         self, stack: ExitStack, env: gym.vector.VectorEnv, simulator: bool, evaluation: bool, size: int
     ) -> VectorEnv:
+        from embodied_sac.envs.batched import BatchedVectorEnv
+
         config = self._config
         stack.callback(lambda: env.close())
         require(

@@ -16,7 +16,12 @@ from embodied_sac.system.imports import from_extra
 
 
 def make_batched(
-    config: EnvConfig, spec: gym.envs.registration.EnvSpec | None, size: int, seed: int, kwargs: dict[str, Any]
+    config: EnvConfig,
+    spec: gym.envs.registration.EnvSpec | None,
+    size: int,
+    seed: int,
+    evaluation: bool,
+    kwargs: dict[str, Any],
 ) -> VectorEnv:
     """Make a batch of `size` envs. `spec` is None for the suites that do not find their tasks through Gymnasium."""
     kwargs = kwargs | ({"max_episode_steps": config.max_episode_steps} if config.max_episode_steps else {})
@@ -28,7 +33,8 @@ def make_batched(
         }
         return makers[config.batched](required_id(config), size, seed % 2**30, **kwargs)
     if config.batched == "maniskill":
-        return _make_maniskill(config, spec.id, size, kwargs)
+        # A policy that was trained on a GPU can still be evaluated without one.
+        return _make_maniskill(config, spec.id, 1 if evaluation and not torch.cuda.is_available() else size, kwargs)
     return gym.make_vec(spec, size, **kwargs)
 
 

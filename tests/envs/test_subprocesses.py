@@ -1,4 +1,6 @@
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -74,3 +76,8 @@ def test_a_simulator_that_a_program_has_patched_stays_in_its_process(monkeypatch
     monkeypatch.setattr(PendulumEnv, "step", lambda env, action: (np.zeros(3), 1.0, True, False, {}))
     train("run", *MANY)
     assert {row["train/return"] for row in metrics("run", "train/return")} == {1}
+
+
+def test_a_subprocess_need_not_load_torch():
+    check = "import sys, embodied_sac.envs.factory; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0
