@@ -8,12 +8,12 @@ learning_starts: ${unless_set:${.demo_buffer.load_path},${.random_steps},0}
 # A return spans at most 3 steps of the env, and a repeated action already spans several.
 n_step: ${fitting_in:3,${env.action_repeat}}
 normalize_rewards: true
-# Only the built-in actor can be projected.
-weight_projection: ${unless_set:${model.actor},actor,none}
+replay_buffer:
+  age_horizon: 20_000
 critic_actor_ratio: 2
-actor_optim: &optim
+# The actor keeps the lower rate of `sac`. At the critics' rate it fails on Ant.
+critic_optim: &optim
   lr: 1.0e-3
-critic_optim: *optim
 entropy_tuning:
   target_entropy_per_action: -0.5
   optim: *optim

@@ -28,7 +28,8 @@ class Case(NamedTuple):
 
 ONE_UPDATE = (
     "algorithm=sac_fast algorithm.update_epoch=32 algorithm.batch_size=256 algorithm.random_steps=1000 "
-    "algorithm.learning_starts=0 algorithm.n_step=3 algorithm.weight_projection=none"
+    "algorithm.learning_starts=0 algorithm.n_step=3 algorithm.actor_optim.lr=1e-3 "
+    "algorithm.replay_buffer.age_horizon=null"
 )
 REACH = f"env=fetch_reach {ONE_UPDATE} algorithm.hindsight.ratio=0 runner.total_steps=60_000"
 ACROBOT = "env=gym env.id=Acrobot-v1 runner.total_steps=200_000 runner.eval_interval=10_000"
@@ -46,7 +47,7 @@ CASES = {
     "fast_pendulum": Case("env=pendulum algorithm=sac_fast", "return", -200, 1),
     "fast_double_pendulum": Case("env=inverted_double_pendulum algorithm=sac_fast", "return", 9000, 1),
     "fast_fetch_reach": Case("env=fetch_reach algorithm=sac_fast", "success", 0.95, 1),
-    "fast_walker_walk": Case("env=dmc_walker_walk algorithm=sac_fast", "return", 900, 1),
+    "fast_walker_walk": Case("env=dmc_walker_walk algorithm=sac_fast runner.total_steps=120_000", "return", 900, 1),
     "pick_cube": Case(f"{MANISKILL} algorithm=sac_fast", "success", 0.8),
     "push_cube": Case(f"{MANISKILL} env.id=PushCube-v1 algorithm=rlinf_sac", "success", 0.8, 1),
     "parallel_pendulum": Case("env=pendulum algorithm=sac_parallel", "return", -200, 1),

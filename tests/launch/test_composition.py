@@ -84,8 +84,6 @@ def test_a_pair_of_presets_composes_to_what_each_intends(env, algorithm):
         ("seed=0", "n_step", 3),
         ("env.action_repeat=2", "n_step", 1),
         ("env.action_repeat=8", "n_step", 1),
-        ("seed=0", "weight_projection", "actor"),
-        ("model.actor._target_=torch.nn.Tanh", "weight_projection", "none"),
         ("seed=0", "learning_starts", 2500),
         ("algorithm.demo_buffer.load_path=demos", "learning_starts", 0),
     ],
