@@ -1,8 +1,8 @@
 import argparse
 from importlib import import_module
 
-NAMES = """throughput learning trials wall_time levels ppo races placements many_envs quadruped gpu buffer commands kills
-resumes"""
+NAMES = """throughput learning trials wall_time levels ppo races placements many_envs quadruped gpu buffer
+commands kills resumes"""
 
 parser = argparse.ArgumentParser("scripts/benchmark.sh")
 choices = parser.add_subparsers(required=True)
