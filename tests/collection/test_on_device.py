@@ -164,7 +164,7 @@ def test_many_envs_log_the_means_of_their_episodes_and_keep_to_a_disk_limit(caps
     assert "limited to" in capsys.readouterr().out
     assert len(stored("run")["reward"]) <= 60
     embodied_sac.report(["run"], out="report.html")
-    assert "ended_episodes" in next(Path().glob("report*.csv")).read_text()
+    assert "ended_episodes" in Path("report.curves.csv").read_text()
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,7 @@ def test_a_pair_of_presets_composes_to_what_each_intends(env, algorithm):
         spare = 192 if algorithm == "sac_parallel" else 0
         assert window * config.env.round_transitions == config.env.hints.replay_steps + spare
         assert config.algorithm.update_epoch == config.env.round_transitions * (
-            {"redq": 20, "droq": 20, "xqc": 2, "sac_parallel": 1 / 16}.get(algorithm, 1)
+            {"redq": 20, "droq": 20, "xqc": 2, "sac_fast": 2, "sac_parallel": 1 / 16}.get(algorithm, 1)
         )
 
 

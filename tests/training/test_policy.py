@@ -22,6 +22,7 @@ def test_sampled_actions_spread_around_the_deterministic_one_and_repeat_from_the
 def test_q_values_are_in_the_envs_rewards_and_units():
     """With gamma 0, Q is the reward: 50 less 10 times the miss."""
     settings = ["algorithm=sac_fast", "algorithm.gamma=0", "algorithm.update_epoch=50", "algorithm.random_steps=999"]
+    settings += ["algorithm.learning_starts=0"]
     train(
         "run", *toy("Aim", scale=10, offset=50), *settings, "algorithm.critic_optim.lr=0.01", "runner.total_steps=480"
     )
