@@ -12,7 +12,7 @@ from benchmarks.contenders import print_table, run_all
 
 def add_arguments(parser):
     parser.add_argument("overrides", nargs="*", default=["algorithm=sac_parallel"])
-    parser.add_argument("--run", type=Path, help="a folder to train in. A finished run there is only played")
+    parser.add_argument("--folder", type=Path, help="a folder to train in. A finished run there is only played")
 
 
 def played(*policy):
@@ -22,7 +22,7 @@ def played(*policy):
 
 def run(arguments):
     with tempfile.TemporaryDirectory() as scratch:
-        folder, policy, began = arguments.run or Path(scratch, "run"), Path(scratch, "go1.onnx"), time.monotonic()
+        folder, policy, began = arguments.folder or Path(scratch, "run"), Path(scratch, "go1.onnx"), time.monotonic()
         run_all(
             [["-m", "embodied_sac", "train", "env=playground_go1", *arguments.overrides, f"run_dir={folder}"]], None
         )
