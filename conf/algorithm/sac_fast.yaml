@@ -11,7 +11,7 @@ normalize_rewards: true
 replay_buffer:
   age_horizon: 20_000
 critic_actor_ratio: 2
-# The actor keeps the lower rate of `sac`. At the critics' rate it fails on Ant.
+# The actor keeps the lower rate of `sac`. A run of Ant with the critics' rate hardly learned.
 critic_optim: &optim
   lr: 1.0e-3
 entropy_tuning:

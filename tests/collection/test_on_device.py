@@ -184,6 +184,12 @@ def test_batches_grow_with_the_number_of_envs(algorithm, envs, steps, batch, upd
     assert not config.replay or config.replay.replay_buffer.sample_window_size * steps >= 512
 
 
+@pytest.mark.parametrize("env", ["mjlab_go1", "isaaclab_go2", "torch_reacher"])
+@pytest.mark.parametrize(("algorithm", "envs"), [("sac_parallel", 4096), ("ppo", 4096), ("sac", 32)])
+def test_only_the_learners_that_scale_take_thousands_of_envs_on_a_gpu_simulator(env, algorithm, envs):
+    assert configured(f"env={env}", f"algorithm={algorithm}").env.num_envs == envs
+
+
 def test_a_reacher_moves_as_worked_out_by_hand():
     env = TorchReacher(1, "cpu", max_episode_steps=1)
     env.reset(seed=0)

@@ -306,6 +306,7 @@ def test_mismatched_spaces_are_refused_and_both_shown(key):
         ("model.num_q_heads=3", "model.num_q_heads is 2 there"),
         ("model.normalize_observations=true", "model.normalize_observations is False there"),
         ("model.hidden_sizes=[16,8]", r"weight1 is \[1, 16, 16\] there"),
+        ("algorithm.weight_projection=actor", "algorithm.weight_projection is none there, actor here"),
         ("runner.init_from=source/checkpoints/best.pt", "Give the run's folder"),
     ],
 )
