@@ -1,9 +1,9 @@
 """The wall time to the return that SAC has at 500,000 steps, as a share of SBX's time for that many steps.
 
 A contender's time includes start-up, ours with a warm compile cache, and leaves out evaluation. SBX's time for 500,000
-steps comes from its steady rate. A seed of ours that has not reached the level within a quarter of that counts as 1.
-A tuned SBX is stopped after a tenth, and then counts as if it had just reached the level. Each result is a line of
-data/wall_time.jsonl, and is measured only if it is not there.
+steps comes from its steady rate, and a run is stopped after a quarter of that. A seed of ours that is stopped counts as
+1, and one of a tuned SBX as if it had just reached the level. Each result is a line of data/wall_time.jsonl, and is
+measured only if it is not there.
 """
 
 import json
@@ -39,6 +39,7 @@ def add_arguments(parser):
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--cores", type=int, default=2)
+    parser.add_argument("--limit", type=float, default=0.25, help="the share of SBX's time after which a run stops")
     parser.add_argument("--stored", action="store_true", help="train nothing: use the results that there are")
 
 
@@ -77,12 +78,9 @@ def train_sbx(name, task, seed, cores, limit):
     return curve, result["start_up_seconds"] + result["learning_seconds"]
 
 
-def measured(contender, task, seed, cores):
-    theirs = peer_seconds(task, cores)
-    if contender in TUNED_SBX:
-        curve, seconds = train_sbx(contender, task, seed, cores, theirs / 10)
-    else:
-        curve, seconds = train_ours(contender, task, seed, cores, theirs / 4)
+def measured(contender, task, seed, cores, limit):
+    theirs, train = peer_seconds(task, cores), train_sbx if contender in TUNED_SBX else train_ours
+    curve, seconds = train(contender, task, seed, cores, limit * theirs)
     return {
         "hardware": f"{hardware('cpu')}, {'with' if has_native_bf16('cpu') else 'without'} native bf16",
         "seconds": round(seconds),
@@ -99,15 +97,15 @@ def stored(race):
 def run(arguments):
     rows, shares = [], {}
     for contender, seed, name in product(arguments.contenders, arguments.seeds, arguments.tasks):
-        race = {"contender": contender, "task": name, "seed": seed, "cores": arguments.cores}
+        race = {"contender": contender, "task": name, "seed": seed, "cores": arguments.cores, "limit": arguments.limit}
         if not (stored(race) or arguments.stored):
-            line = json.dumps(race | measured(contender, TASKS[name], seed, arguments.cores))
+            line = json.dumps(race | measured(contender, TASKS[name], seed, arguments.cores, arguments.limit))
             with FILE.open("a") as file:
                 print(line, file=file)
         if result := stored(race):
             curve, seconds, theirs = result["curve"], result["seconds"], result["sbx_seconds"]
             reached = steps_to(TASKS[name].sac_level, curve)
-            share = seconds / theirs if contender in TUNED_SBX or (reached and seconds <= theirs / 4) else 1
+            share = seconds / theirs if contender in TUNED_SBX or (reached and seconds <= arguments.limit * theirs) else 1
             shares.setdefault(contender, []).append(share)
             steps = f"{reached:,}" if reached else f"never (best {max(score for _, score in curve)})"
             rows.append([contender, name, seed, steps, seconds, theirs, f"{share:.3f}"])
