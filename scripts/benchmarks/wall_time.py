@@ -3,7 +3,7 @@
 A contender's time includes start-up, ours with a warm compile cache, and leaves out evaluation. SBX's time for 500,000
 steps comes from its steady rate, and a run is stopped after a quarter of that. A seed of ours that is stopped counts as
 1, and one of a tuned SBX as if it had just reached the level. Each result is a line of data/wall_time.jsonl, and is
-measured only if it is not there.
+measured only if it is not there for this kind of processor.
 """
 
 import json
@@ -82,7 +82,6 @@ def measured(contender, task, seed, cores, limit):
     theirs, train = peer_seconds(task, cores), train_sbx if contender in TUNED_SBX else train_ours
     curve, seconds = train(contender, task, seed, cores, limit * theirs)
     return {
-        "hardware": f"{hardware('cpu')}, {'with' if has_native_bf16('cpu') else 'without'} native bf16",
         "seconds": round(seconds),
         "sbx_seconds": round(theirs),
         "curve": [[steps, round(score)] for steps, score in curve],
@@ -91,23 +90,26 @@ def measured(contender, task, seed, cores, limit):
 
 def stored(race):
     results = map(json.loads, FILE.read_text().splitlines()) if FILE.exists() else ()
-    return next((result for result in results if race.items() <= result.items()), None)
+    return [result for result in results if race.items() <= result.items()]
 
 
 def run(arguments):
     rows, shares = [], {}
+    here = f"{hardware('cpu')}, {'with' if has_native_bf16('cpu') else 'without'} native bf16"
     for contender, seed, name in product(arguments.contenders, arguments.seeds, arguments.tasks):
-        race = {"contender": contender, "task": name, "seed": seed, "cores": arguments.cores, "limit": arguments.limit}
-        if not (stored(race) or arguments.stored):
+        race = {"contender": contender, "task": name, "seed": seed, "cores": arguments.cores}
+        if not arguments.stored and not stored(race := race | {"limit": arguments.limit, "hardware": here}):
             line = json.dumps(race | measured(contender, TASKS[name], seed, arguments.cores, arguments.limit))
             with FILE.open("a") as file:
                 print(line, file=file)
-        if result := stored(race):
+        for result in stored(race):
             curve, seconds, theirs = result["curve"], result["seconds"], result["sbx_seconds"]
             reached = steps_to(TASKS[name].sac_level, curve)
-            share = seconds / theirs if contender in TUNED_SBX or (reached and seconds <= arguments.limit * theirs) else 1
-            shares.setdefault(contender, []).append(share)
+            is_in_time = reached and seconds <= result["limit"] * theirs
+            share = seconds / theirs if contender in TUNED_SBX or is_in_time else 1
+            group = f"{contender}, {result['hardware'].rpartition(', ')[2]}"
+            shares.setdefault(group, []).append(share)
             steps = f"{reached:,}" if reached else f"never (best {max(score for _, score in curve)})"
-            rows.append([contender, name, seed, steps, seconds, theirs, f"{share:.3f}"])
-    rows += [[name, "geometric mean", "", "", "", "", f"{geometric_mean(own):.3f}"] for name, own in shares.items()]
+            rows.append([group, name, seed, steps, seconds, theirs, f"{share:.3f}"])
+    rows += [[group, "geometric mean", "", "", "", "", f"{geometric_mean(own):.3f}"] for group, own in shares.items()]
     print_table(["contender", "task", "seed", "steps to the level", "seconds", "SBX's seconds", "share"], rows)
