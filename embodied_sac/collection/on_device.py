@@ -1,6 +1,7 @@
 """Making trajectories of a simulator that works in torch, with the policy on the simulator's device."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +12,10 @@ from torch import Tensor
 from embodied_sac.agents.actor import Actor, Snapshot, batched_carry
 from embodied_sac.agents.agent import Agent
 from embodied_sac.collection.storage import RolloutStorage
+from embodied_sac.config.schema import MANY_ENVS
 from embodied_sac.envs.batched import BatchedVectorEnv
 from embodied_sac.envs.on_device import DeviceEnvs, DeviceStep, stacked
+from embodied_sac.networks.products import fastest_products
 from embodied_sac.networks.weights import Tensors
 from embodied_sac.system.devices import copied_to, to_device, where_rows
 from embodied_sac.trajectory import Trajectory
@@ -85,7 +88,8 @@ class DeviceCollector:
             uniform = torch.rand((self._size, agent.action_size), generator=generator, device=self._device)
             return agent.action_units.to_env(2 * uniform - 1)
         noise = torch.randn((self._size, agent.noise_size), generator=generator, device=self._device)
-        action, self._carry = actor.forward(self._stacks, self._carry, noise)
+        with fastest_products() if self._size >= MANY_ENVS else nullcontext():
+            action, self._carry = actor.forward(self._stacks, self._carry, noise)
         return action
 
     def _step(self, action: Tensor) -> tuple[DeviceStep, Tensors, Tensors]:
