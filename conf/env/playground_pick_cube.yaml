@@ -1,4 +1,4 @@
-defaults: [playground_go1, _self_]
+defaults: [playground, _self_]
 id: PandaPickCube-v1
 hints:
   episode_steps: 150
