@@ -1,9 +1,10 @@
 """Following episodes across trajectories."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from torch.utils._pytree import tree_map
 
 from embodied_sac.trajectory import Trajectory
 
@@ -25,19 +26,27 @@ class EndedEpisode(NamedTuple):
 class EpisodeTracker:
     """Each env's latest episode: its number, the trajectory in which it began, and its totals so far."""
 
-    number: list[int]
-    began_in: list[int]
-    reward: list[float]
-    interventions: list[int]
-    previous_began_in: list[int]
+    number: np.ndarray
+    began_in: np.ndarray
+    reward: np.ndarray
+    interventions: np.ndarray
+    previous_began_in: np.ndarray
     """The trajectory in which the episode before it began, or -1."""
-    info: dict[str, list[list[float]]] = field(default_factory=dict)
+    info: dict[str, np.ndarray] = field(default_factory=dict)
     """For each logged key, every env's sum, and then every env's count."""
 
     @classmethod
     def none_yet(cls, envs: int, first_episode: int = 0) -> Self:
-        numbers = list(range(first_episode - envs, first_episode))
-        return cls(numbers, [-1] * envs, [0.0] * envs, [0] * envs, [-1] * envs)
+        numbers, never = np.arange(first_episode - envs, first_episode), np.full(envs, -1)
+        return cls(numbers, never, np.zeros(envs), np.zeros(envs, int), never)
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> Self:
+        columns = {name: np.array(values) for name, values in plain.items() if name != "info"}
+        return cls(**columns, info={key: np.array(values) for key, values in plain.get("info", {}).items()})
+
+    def to_plain(self) -> dict[str, Any]:
+        return tree_map(np.ndarray.tolist, vars(self))
 
     def after(
         self, trajectory: Trajectory, number: int, first_env: int = 0
@@ -63,16 +72,16 @@ class EpisodeTracker:
             length, success = int(trajectory.step[t, n]) + 1, int(trajectory.success[t, n])
             ended.append(EndedEpisode(offsets[t], first_env + n, reward, length, success, int(interventions), means))
 
-        def spliced(old: list[int], new: np.ndarray) -> list[int]:
-            return [*old[: envs.start], *new.tolist(), *old[envs.stop :]]
+        def spliced(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+            return np.concatenate([old[: envs.start], new, old[envs.stop :]])
 
         began = np.array([self.previous_began_in[envs], self.began_in[envs], *np.full((2, starts.shape[1]), number)])
         begun, each = starts.sum(0).clip(max=2), np.arange(starts.shape[1])
         return EpisodeTracker(
             number=spliced(self.number, trajectory.episode[-1]),
             began_in=spliced(self.began_in, began[begun + 1, each]),
-            reward=sums[0].tolist(),
-            interventions=sums[1].astype(int).tolist(),
+            reward=sums[0],
+            interventions=sums[1].astype(int),
             previous_began_in=spliced(self.previous_began_in, began[begun, each]),
-            info=dict(zip(keys, sums[2:].reshape(-1, *unseen.shape).tolist(), strict=True)),
+            info=dict(zip(keys, sums[2:].reshape(-1, *unseen.shape), strict=True)),
         ), ended

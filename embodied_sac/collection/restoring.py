@@ -29,9 +29,9 @@ def first_to_replay(env: EnvConfig, episodes: EpisodeTracker, oldest: int) -> tu
 
     The open episodes are enough. The user's word that the env resets fully is checked on one more whole episode.
     """
-    adds_previous = (env.resets_fully is True) & (np.array(episodes.previous_began_in) >= oldest)
+    adds_previous = (env.resets_fully is True) & (episodes.previous_began_in >= oldest)
     first = np.where(adds_previous, episodes.previous_began_in, episodes.began_in).min()
-    return int(first), (np.array(episodes.number) - adds_previous * len(episodes.number)).tolist()
+    return int(first), (episodes.number - adds_previous * len(episodes.number)).tolist()
 
 
 def replay(pool: WorkerPool, env: EnvConfig, steps: StepsToReplay, display: Display) -> bool:

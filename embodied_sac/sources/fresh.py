@@ -80,7 +80,7 @@ class EpisodeSource(FreshSource):
 
     def _plays_as_before(self, now: SourceState) -> bool:
         (snapshot,), (last,), env = now.lagging, now.trail, self.config.env
-        earlier = [number - env.num_envs for number in now.episodes.number]
+        earlier = (now.episodes.number - env.num_envs).tolist()
         env_steps = now.env_steps - int(last.taken.sum()) * env.action_repeat
         self.pool.call("abandon_episodes", earlier)
         self.pool.request(RolloutRequest(now.trajectories - 1, env_steps, snapshot))

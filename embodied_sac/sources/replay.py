@@ -85,7 +85,7 @@ class ReplaySource(Source):
 
     def retain(self, oldest: SourceState, now: SourceState) -> None:
         """An episode that may never end is kept for replaying only while it fits the disk limit."""
-        first, began = self._buffer.window(oldest.trajectories).start, min(oldest.episodes.began_in)
+        first, began = self._buffer.window(oldest.trajectories).start, int(oldest.episodes.began_in.min())
         is_bounded = self.spec.time_limit or now.trajectories - began <= self._fitting_rounds / 2
         self._buffer.retain_from = min(first, began) if is_bounded and self.is_repeatable else first
 
@@ -123,7 +123,7 @@ class ReplaySource(Source):
         self.prepare_envs(now)
         with self.context.stop.deferred():
             self.pool.request(replace(self.schedule.request(now, state), stored_actions=stored.action))
-            again = self.pool.take(now.episodes.number)
+            again = self.pool.take(now.episodes.number.tolist())
         if again.error:
             raise again.error
         self.context.stop.check()

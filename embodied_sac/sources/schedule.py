@@ -45,7 +45,7 @@ class RolloutSchedule:
             if now.env_steps + ahead * config.env.round_steps >= end:
                 break
             pool.request(self.request(now, state, ahead))
-        return pool.take(now.episodes.number)
+        return pool.take(now.episodes.number.tolist())
 
     def is_behind(self) -> bool:
         """Tell whether the round that was just taken must go without its updates, because the next one is waiting."""

@@ -194,7 +194,7 @@ class Source(ABC):
             if self.is_repeatable and self.restore_envs(now):
                 self.pool.call("restore_carry", now.carry)
             else:
-                self.pool.call("abandon_episodes", now.episodes.number)
+                self.pool.call("abandon_episodes", now.episodes.number.tolist())
         self._envs_are_in_place = True
 
     def replayed(self, steps: StepsToReplay | None) -> bool:

@@ -87,7 +87,7 @@ def _to_plain(checkpoint: Checkpoint) -> dict[str, Any]:
     del plain["source"]
     return plain | {
         "learner": checkpoint.learner.to_plain(),
-        "episodes": vars(source.episodes),
+        "episodes": source.episodes.to_plain(),
         "lagging": [as_plain(vars(snapshot)) for snapshot in source.lagging],
         "trail": [vars(trajectory.map(torch.from_numpy)) for trajectory in source.trail],
         "env_calls": [[number, encoded(tuple(call))] for number, call in source.env_calls],
@@ -101,7 +101,7 @@ def _to_plain(checkpoint: Checkpoint) -> dict[str, Any]:
 def _from_plain(plain: dict[str, Any]) -> Checkpoint:
     plain = plain | {
         "learner": TrainState.from_plain(plain["learner"]),
-        "episodes": EpisodeTracker(**plain["episodes"]),
+        "episodes": EpisodeTracker.from_plain(plain["episodes"]),
         "lagging": tuple(Snapshot(**snapshot) for snapshot in plain["lagging"]),
         "trail": tuple(Trajectory(**columns).map(torch.Tensor.numpy) for columns in plain["trail"]),
         "env_calls": tuple(ScheduledCall(number, EnvCall(*decoded(call))) for number, call in plain["env_calls"]),

@@ -96,6 +96,14 @@ def test_final_observations_that_were_overwritten_are_noticed():
         train("run", "env.simulator=true", "runner.eval_episodes=0", make_env=make_env)
 
 
+def test_the_quadruped_is_evaluated_with_the_tasks_own_reward():
+    import envpool
+
+    config = configured("env=playground_go1").env
+    assert config.kwargs.keys() == config.eval_kwargs.keys()
+    assert config.eval_kwargs.items() <= envpool.make_spec(config.id).config._asdict().items()
+
+
 def test_the_quadruped_of_playground_is_exported_without_its_privileged_state():
     train("run", "env=playground_go1", "env.log_info=[reward_tracking_*]", "env.max_episode_steps=8")
     assert "train/info/reward_tracking_lin_vel" in metrics("run", "train/return")[0]
