@@ -11,7 +11,7 @@ from benchmarks.contenders import print_table, run_all
 
 
 def add_arguments(parser):
-    parser.add_argument("overrides", nargs="*", default=["algorithm=sac_parallel", "algorithm.backup_entropy=false"])
+    parser.add_argument("overrides", nargs="*", default=["algorithm=sac_parallel"])
     parser.add_argument("--folder", type=Path, help="a folder to train in. A finished run there is only played")
 
 
